@@ -158,13 +158,15 @@ fn hits_stale_copies_files_and_editors_are_never_challenged() {
 fn feeds_apis_forms_robots_txt_and_acme_are_never_challenged() {
     let site = overloaded(SETUP);
     let paths = "/robots.txt /.well-known/acme-challenge/x /sitemap.xml /feed/ /news/RSS /?feed=rss2 /a?format=atom \
-                 /wp-json/wp/v2/posts /%2B%2Bapi%2B%2B/news /api/items /webhook //elsewhere.test/";
+                 /wp-json/wp/v2/posts /%2B%2Bapi%2B%2B/news /api/items /webhook \
+                 /feed.php /index.php?type=rss //elsewhere.test/";
     let others = [
         ask("POST", "/form").header("Accept", "text/html"),
         ask("HEAD", "/head").header("Accept", "text/html"),
         get("/any").header("Accept", "*/*"),
         get("/news").header("Accept", "text/html, application/rss+xml"),
         open("/reader").header("User-Agent", "Mozilla/5.0 (compatible; Miniflux/2; +https://miniflux.app)"),
+        open("/client").header("User-Agent", "Java/1.8.0"),
         open("/script").header("Sec-Fetch-Mode", "cors"),
         open("/frame").header("Sec-Fetch-Dest", "iframe"),
         open("/token").header("Authorization", "Bearer 1"),
@@ -173,6 +175,8 @@ fn feeds_apis_forms_robots_txt_and_acme_are_never_challenged() {
         site.fetch(request, answer(200, "")).assert_status(200).assert_no_header("Set-Cookie");
     }
     site.get(open("/page")).assert_reason("challenged");
+    let in_an_app = open("/other").header("User-Agent", "Mozilla/5.0 Instagram 300 (Google/google; Pixel 8)");
+    site.get(in_an_app).assert_reason("challenged");
 }
 
 #[test]

@@ -25,6 +25,9 @@ add_action('wp_footer', function (): void {
         case 'upcoming':
             $wpdb->get_col("SELECT ID FROM $wpdb->posts WHERE post_type = 'event' AND post_date > NOW()");
             break;
+        case 'a-transient':
+            echo get_transient('headlines');
+            break;
         case 'counting':
             update_option('last_seen', microtime());
             update_post_meta(1, 'post_views', (int) get_post_meta(1, 'post_views', true) + 1);
@@ -50,6 +53,13 @@ add_action('wp_loaded', function (): void {
         case 'and-die':
             $retitle();
             posix_kill(getmypid(), 9);
+            break;
+        case 'and-ping':
+            $retitle();
+            $wpdb->check_connection();
+            break;
+        case 'a-transient':
+            delete_transient('headlines');
             break;
         case 'with-a-join':
             $wpdb->query($wpdb->prepare("UPDATE $wpdb->posts p JOIN $wpdb->users u ON u.ID = p.post_author SET p.post_title = %s WHERE p.ID = 1", $_POST['title']));

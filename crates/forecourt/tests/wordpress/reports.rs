@@ -87,6 +87,17 @@ fn what_is_not_understood_falls_back_and_counting_purges_nothing() {
     assert_purged(&site, flushed);
 
     site.visitor().cached(POST);
+    retitle(&site, "and-ping", "Pinged");
+    assert_shows(&site, POST, "Pinged");
+
+    // The transient is not there, as after it has expired.
+    let reader = "/sample-page/?read=a-transient";
+    site.visitor().cached(reader);
+    retitle(&site, "a-transient", "");
+    assert_purged(&site, reader);
+    site.visitor().get(OTHER_PAGE).assert_hit();
+
+    site.visitor().cached(POST);
     retitle(&site, "with-a-join", "Not understood");
     assert_shows(&site, POST, "Not understood");
     assert_purged(&site, OTHER_PAGE);
@@ -120,6 +131,14 @@ fn changes_on_the_command_line_are_reported_by_the_plugin_that_init_places() {
     installation.wordpress("wp_update_post(['ID' => 1, 'post_title' => 'From a shell']);");
     assert_shows(&site, POST, "From a shell");
     site.visitor().get(OTHER_PAGE).assert_hit();
+
+    // The script looks at the page before it ends.
+    site.visitor().cached(POST);
+    let page = installation.wordpress(&format!(
+        "wp_update_post(['ID' => 1, 'post_title' => 'Still running']); echo file_get_contents('http://{}{POST}');",
+        site.server.address()
+    ));
+    assert!(page.contains("Still running"));
 
     installation.wordpress(
         "$id = wp_insert_post(['post_title' => 'On time', 'post_status' => 'future', 'post_date' => '2099-01-01 00:00:00']);

@@ -16,6 +16,13 @@ function report_from_command_line(string $socket): void
     foreach (['publish_future_post', 'forecourt_purge'] as $action) {
         add_action($action, fn () => $purger->purge(), PHP_INT_MAX, 0);
     }
+    // The script may now sit idle for long, and a post that it has withdrawn must not wait for that.
+    add_action('wp_after_insert_post', function ($id, $post, $isUpdate, $before) use ($purger): void {
+        if (($before->post_status ?? '') === 'publish') {
+            $purger->purge(true);
+        }
+    }, PHP_INT_MAX, 4);
+    add_action('after_delete_post', fn () => $purger->purge(true), PHP_INT_MAX, 0);
     register_shutdown_function(function () use ($purger): void {
         $purger->purge();
         register_shutdown_function(function () use ($purger): void {

@@ -18,7 +18,7 @@ use crate::client::network_of;
 /// For each engine, a word of its `User-Agent` and the domains of its crawlers. Domains under which anybody can rent a
 /// machine, such as `googleusercontent.com`, must not be listed.
 const ENGINES: [(&str, &[&str]); 7] = [
-    ("google", &[".googlebot.com", ".google.com"]),
+    ("googlebot", &[".googlebot.com", ".google.com"]),
     ("bingbot", &[".search.msn.com"]),
     ("applebot", &[".applebot.apple.com"]),
     ("yandex.com/bots", &[".yandex.ru", ".yandex.net", ".yandex.com"]),
@@ -26,6 +26,8 @@ const ENGINES: [(&str, &[&str]); 7] = [
     ("seznambot", &[".seznam.cz"]),
     ("qwantbot", &[".qwant.com"]),
 ];
+/// The word "google" alone would also match the browsers within apps on Google's phones.
+const OTHER_GOOGLE_CRAWLERS: [&str; 3] = ["googleother", "google-", "-google"];
 
 /// How many milliseconds each result of a lookup is kept for.
 const KEEP_VERIFIED: u64 = 24 * 3_600_000;
@@ -61,7 +63,7 @@ impl SearchEngines {
     /// Whether a request says that it comes from a search engine that can be verified.
     pub fn is_claimed_by(request: &Headers) -> bool {
         let agent = request.get(name::USER_AGENT).unwrap_or_default();
-        has_word(agent, ENGINES.map(|(word, _)| word))
+        has_word(agent, ENGINES.map(|(word, _)| word)) || has_word(agent, OTHER_GOOGLE_CRAWLERS)
     }
 
     /// The number of the engine that this address is known to belong to.

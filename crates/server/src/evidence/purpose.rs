@@ -4,8 +4,8 @@
 
 use forecourt_wire::{Method, Name, Request, name, syntax, url};
 
-/// A segment of a path, or the name of a parameter, that stands for a feed or an API.
-const DATA_NAMES: [&str; 18] = [
+/// A segment of a path with or without its ending, or the name of a parameter, that stands for a feed or an API.
+const DATA_NAMES: [&str; 20] = [
     ".well-known",
     "++api++",
     "api",
@@ -20,6 +20,8 @@ const DATA_NAMES: [&str; 18] = [
     "rss",
     "rss2",
     "search_rss",
+    "sitemap",
+    "syndication",
     "wc-api",
     "webhook",
     "webhooks",
@@ -27,10 +29,11 @@ const DATA_NAMES: [&str; 18] = [
 ];
 /// The endings of such a path, which cover `robots.txt` and sitemaps too.
 const DATA_ENDINGS: [&str; 8] = [".atom", ".ics", ".json", ".rdf", ".rss", ".txt", ".xml", ".xml.gz"];
-/// The parts of a media type, or of a `format` parameter, that ask for data.
+/// The parts of a media type, or of a parameter such as `format`, that ask for data.
 const DATA_FORMATS: [&str; 5] = ["rss", "atom", "json", "feed", "calendar"];
 /// A `User-Agent` with one of these says that it is a program.
-const PROGRAM_WORDS: [&str; 9] = ["bot/", "bot;", "bot)", "bot-", "http", "crawl", "spider", "feed", "rss"];
+const PROGRAM_WORDS: [&str; 10] =
+    ["bot/", "bot;", "bot)", "bot-", "http", "java/", "crawl", "spider", "feed", "rss"];
 
 /// What a request is for. Anonymous requests of one purpose are one client in the queue, so that a crawl of pages keeps
 /// nobody from logging in or from reading a feed.
@@ -56,9 +59,12 @@ impl Purpose {
         };
         let asks_for_data = |parameter: &str| {
             let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-            is_data_name(name.as_bytes()) || (name == "format" && has_word(value.as_bytes(), DATA_FORMATS))
+            is_data_name(name.as_bytes())
+                || (matches!(name, "format" | "output" | "type") && has_word(value.as_bytes(), DATA_FORMATS))
         };
-        let is_data = path.split(|byte| *byte == b'/').any(is_data_name)
+        let is_data_segment =
+            |segment: &[u8]| is_data_name(segment) || is_data_name(syntax::split_once(segment, b'.').0);
+        let is_data = path.split(|byte| *byte == b'/').any(is_data_segment)
             || DATA_ENDINGS.iter().any(has_ending)
             || query.is_some_and(|query| query.split('&').any(asks_for_data))
             || request.headers.get(name::ACCEPT).is_some_and(|accept| has_word(accept, DATA_FORMATS));

@@ -47,18 +47,16 @@ pub type StoredSession = (u64, Trust, u64, u64);
 pub struct Sessions {
     key_text: String,
     key: hmac::Key,
-    /// An application may set a cookie for each request of a crawl. Those have a table of their own, so that they push out
-    /// no login.
-    logins: Cache<u64, Session>,
-    others: Cache<u64, Session>,
+    /// One table for each [`Trust`]. An application may set a cookie for each request of a crawl, and those must push
+    /// out no login.
+    tables: [Cache<u64, Session>; 3],
     has_changed: AtomicBool,
 }
 
 impl Sessions {
     pub(super) fn new(key_text: String, stored: Vec<StoredSession>, entries: usize) -> Self {
-        let (logins, others) = (Cache::new(entries), Cache::new(entries));
-        let sessions =
-            Self { key: to_hmac_key(&key_text), key_text, logins, others, has_changed: false.into() };
+        let tables = std::array::from_fn(|_| Cache::new(entries));
+        let sessions = Self { key: to_hmac_key(&key_text), key_text, tables, has_changed: false.into() };
         for (hash, trust, client, since) in stored {
             sessions.table(trust).insert(hash, Session { trust, client, since, is_password: false });
         }
@@ -112,7 +110,7 @@ impl Sessions {
     /// Forgets a cookie that the application is deleting, as it does at a logout.
     pub fn forget(&self, site: &str, name: &[u8], value: &[u8]) {
         let hash = self.hash(site, name, value);
-        let removed = [self.logins.remove(&hash), self.others.remove(&hash)];
+        let removed = self.tables.each_ref().map(|table| table.remove(&hash));
         self.has_changed.fetch_or(removed.iter().any(Option::is_some), Relaxed);
     }
 
@@ -125,7 +123,7 @@ impl Sessions {
     }
 
     pub(super) fn to_stored(&self) -> Vec<StoredSession> {
-        let kept = self.logins.iter().chain(self.others.iter()).filter(|(_, session)| !session.is_password);
+        let kept = self.tables.iter().flat_map(Cache::iter).filter(|(_, session)| !session.is_password);
         kept.map(|(hash, Session { trust, client, since, .. })| (hash, trust, client, since)).collect()
     }
 
@@ -137,7 +135,7 @@ impl Sessions {
         let current = |table: &Cache<u64, Session>| {
             table.get(&hash).filter(|session| now.0 / 1000 < session.since.saturating_add(LIFETIME))
         };
-        current(&self.logins).or_else(|| current(&self.others))
+        self.tables.iter().rev().find_map(current)
     }
 
     fn insert(&self, hash: u64, session: Session) {
@@ -146,7 +144,7 @@ impl Sessions {
     }
 
     fn table(&self, trust: Trust) -> &Cache<u64, Session> {
-        if trust == Trust::Set { &self.others } else { &self.logins }
+        &self.tables[trust as usize]
     }
 }
 
@@ -164,6 +162,16 @@ mod tests {
             sessions.note_set("site", (b"id", &number.to_be_bytes()), Trust::Set, None, NOW);
         }
         assert!(sessions.to_stored().len() <= 257);
+        assert!(sessions.find("site", b"id", b"editor", NOW).is_some());
+    }
+
+    #[test]
+    fn cookies_from_forms_push_out_no_confirmed_login() {
+        let sessions = Sessions::new("key".into(), Vec::new(), 256);
+        sessions.confirm("site", b"id", b"editor", NOW);
+        for number in 0..5000u32 {
+            sessions.note_set("site", (b"id", &number.to_be_bytes()), Trust::SetByForm, None, NOW);
+        }
         assert!(sessions.find("site", b"id", b"editor", NOW).is_some());
     }
 

@@ -40,7 +40,7 @@ impl Explainer<'_> {
 
 fn why(priority: Priority) -> &'static str {
     match priority {
-        Priority::LoggedIn => "it has a login that is known to be real",
+        Priority::LoggedIn => "it has a confirmed login, or a cookie that was set in the answer to a form",
         Priority::ProofOfWork => "it has a pass and has done the proof of work",
         Priority::Session => "it has a cookie that the application was seen to set",
         Priority::Pass => "it has a pass",

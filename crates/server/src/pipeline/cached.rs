@@ -59,10 +59,13 @@ async fn look_up(task: &Task<'_>, query: &Query<'_>, mode: LookupMode) -> Round 
             serve(task, stale, ServedFrom::Hit, Some(Reason::Busy)).await
         }
         Lookup::Wait { flight, miss } => {
-            flight.lend_rank(Standing::of(task).requester.priority as u8);
+            let (standing, since) = (Standing::of(task), task.shared().clock.ticks());
+            flight.lend_rank(standing.requester.priority as u8);
             assets::send_hints(task, query, mode);
             let forward = Forward { collapsed: true, ..Forward::because(miss.reason) };
-            match cache.wait(&flight, query).await {
+            let outcome = cache.wait(&flight, query).await;
+            standing.charge_wait(task, since);
+            match outcome {
                 WaitOutcome::Shared(entry) => {
                     serve(task, entry, ServedFrom::Forwarded(forward), Some(miss.reason)).await
                 }

@@ -12,6 +12,8 @@ use crate::evidence::{LOGIN, Pass, SearchEngines, Trust, work};
 
 /// Further cookies of a request or a response are no evidence.
 const MAX_COOKIES: usize = 32;
+/// A wait includes time in the queue, so at most this many of its milliseconds count against a budget.
+const MAX_CHARGED_WAIT: u64 = 250;
 /// The name under which this header counts as a credential.
 const AUTHORIZATION: &[u8] = name::AUTHORIZATION.as_bytes();
 
@@ -95,6 +97,15 @@ impl Standing {
         };
         if has_waited || pool.is_slow() {
             shared.evidence.budgets.charge(self.requester, time, shared.clock.ticks());
+        }
+    }
+
+    /// Counts a wait for another request's fetch against the budget, since this request has lent that fetch its class.
+    pub fn charge_wait(&self, task: &Task, since: u64) {
+        if self.has_budget && task.pool().is_some_and(|pool| pool.is_slow()) {
+            let now = task.shared().clock.ticks();
+            let time = now.saturating_sub(since).min(MAX_CHARGED_WAIT);
+            task.shared().evidence.budgets.charge(self.requester, time, now);
         }
     }
 

@@ -48,9 +48,13 @@ impl OverloadDetector {
 
     /// Whether a class is to be challenged. Those who keep cookies are only if their own class is overloaded.
     pub fn wants_challenge(&self, priority: Priority, now: u64) -> bool {
+        let is_overloaded = |class: Priority| now < self.classes[class as usize].overloaded_until;
         match priority {
-            Priority::Anonymous => self.is_overloaded(now),
-            Priority::Session | Priority::Pass => now < self.classes[priority as usize].overloaded_until,
+            // An editor who opens a page full of thumbnails is no crawl.
+            Priority::Anonymous => {
+                Priority::ALL.into_iter().any(|class| class != Priority::LoggedIn && is_overloaded(class))
+            }
+            Priority::Session | Priority::Pass => is_overloaded(priority),
             _ => false,
         }
     }

@@ -144,7 +144,7 @@ final class Dependencies
             foreach (preg_grep(Bookkeeping::NAMES, array_keys($options), PREG_GREP_INVERT) as $option) {
                 $this->add(Tags::option((string) $prefix, (string) $option));
             }
-            $this->describe('options:', (string) count($options));
+            $this->describe('settings:', count($options) . ' options');
         }
         foreach ($this->groups as $wider => $members) {
             $isWidened = isset($this->names[$wider]) || count($members) > $this->groupLimits[$wider];

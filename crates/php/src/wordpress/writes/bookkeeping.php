@@ -44,7 +44,9 @@ final class Bookkeeping
         }
         // Asking WordPress for the user's rights could run queries in the middle of one.
         $rights = $GLOBALS['current_user']->allcaps ?? [];
-        return !self::isOnlyLooking() && (!empty($rights['edit_posts']) || !empty($rights['manage_options']) || defined('WP_NETWORK_ADMIN') && WP_NETWORK_ADMIN);
+        // A network's administrator has no rights of their own on a site of which they are no member.
+        $isInNetworksAdmin = defined('WP_ADMIN') && !defined('DOING_AJAX') && is_multisite() && did_action('auth_cookie_valid');
+        return !self::isOnlyLooking() && (!empty($rights['edit_posts']) || !empty($rights['manage_options']) || $isInNetworksAdmin);
     }
 
     /** Whether the request asks for no change. */

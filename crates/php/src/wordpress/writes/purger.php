@@ -55,6 +55,7 @@ final class Purger
         if (!$this->writes->settle() || $this->writes->isInTransaction) {
             return;
         }
+        $this->writes->noteAttemptsToDelete();
         $fresh = $this->changes->names ? $this->changes->tags() : [];
         if ($this->changes->areVisible && $this->siteTag !== null) {
             $fresh[] = $this->siteTag;

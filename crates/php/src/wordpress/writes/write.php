@@ -76,7 +76,9 @@ final class Write
     public function hasWritten(): bool
     {
         $connection = $this->isObservable ? Database::connection() : null;
+        // The count is -1 after an error, but also after a plug-in has pinged the server.
         return !$connection || $connection->affected_rows > 0
+            || ($connection->affected_rows < 0 && $GLOBALS['wpdb']->last_error === '')
             || ($connection->affected_rows === 0 && !$this->statement->mentions('^(INSERT|REPLACE|UPDATE|DELETE|CREATE)\b'));
     }
 

@@ -22,6 +22,8 @@ final class WriteWatcher
     private bool $isLastRoutine = false;
     private bool $hasRolledBack = false;
     private bool $isAutocommitOff = false;
+    /** @var array<string, int> The counts that `noteAttemptsToDelete` has seen. */
+    private array $attempts = [];
 
     public function __construct(Changes $changes, Outbox $outbox)
     {
@@ -93,6 +95,23 @@ final class WriteWatcher
             }
         }
         return true;
+    }
+
+    /**
+     * Notes each transient that the script has tried to delete since the last call.
+     *
+     * One that has expired is not there to delete, but cached pages may still show it. WordPress fires no general hook
+     * for the attempt, and only counts an action with the transient's name.
+     */
+    public function noteAttemptsToDelete(): void
+    {
+        $counts = $GLOBALS['wp_actions'] ?? [];
+        foreach ($counts && !Bookkeeping::isOnlyLooking() ? preg_grep('/^delete_transient_/', array_keys($counts)) : [] as $action) {
+            if ($counts[$action] !== ($this->attempts[$action] ?? 0)) {
+                $this->attempts[$action] = $counts[$action];
+                $this->noteTransient(substr($action, strlen('delete_transient_')));
+            }
+        }
     }
 
     private function noteTransient(string $name): void

@@ -156,6 +156,12 @@ fn a_queue_that_is_too_small_to_be_slow_is_overloaded_by_its_refusals() {
 }
 
 #[test]
+fn a_burst_from_somebody_who_is_logged_in_gets_nobody_challenged() {
+    let mut rig = overloaded_by(LoggedIn);
+    assert!(rig.try_take(&challengeable(&rig, Anonymous)).is_some());
+}
+
+#[test]
 fn holders_of_passes_are_challenged_only_if_they_are_the_overload() {
     for (flood, is_challenged) in [(Anonymous, false), (Pass, true)] {
         let mut rig = overloaded_by(flood);
