@@ -35,7 +35,9 @@ await withChromium(site.hostname, async (newTab) => {
   const [editor, visitor] = [await newTab(), await newTab()];
   await logIn(editor);
   assert.match((await read(visitor)).title, /^Hello world!/);
-  assert.match(await visitor.evaluate(`fetch('${post}').then((reply) => reply.headers.get('Cache-Status'))`), /; hit/);
+  // The block editor is still starting, and the first time it stores the theme's styles, which every page shows.
+  const ask = `fetch('${post}').then((reply) => { window.isCached = reply.headers.get('Cache-Status').includes('; hit'); })`;
+  await visitor.until(`window.isCached || !${ask}`);
 
   await retitle(editor);
   const seen = await read(visitor);

@@ -79,6 +79,15 @@ def test_a_search_follows_the_items_with_its_words(worker, control, page):
     assert control.fate(copy) == "removed"
 
 
+def test_the_search_form_follows_the_types_that_are_in_use(worker, control, folder):
+    [copy] = cache(worker, control, "/@@search?SearchableText=zebra")
+    link = worker.add(folder, "Link", publish=False, remoteUrl="https://example.test/")
+    assert control.fate(copy) == "removed"
+    assert 'value="Link"' not in copy.text
+    assert 'value="Link"' in worker.visit("/@@search?SearchableText=zebra").text
+    worker.api("DELETE", link)
+
+
 def test_related_items_and_links_follow_their_targets(worker, control, section, page):
     target = worker.add(worker.add(section, "Folder"), "Document")
     uid = worker.api("GET", target).json["UID"]

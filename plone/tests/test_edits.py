@@ -199,9 +199,11 @@ def test_portlets_show_when_added_and_when_hidden(worker, control, page):
 
 def test_a_comment_removes_its_page(worker, control, folder, page):
     submit(worker, f"{page}/@@trial", do="allow_comments")
-    copies = cache(worker, control, page, worker.add(folder, "Document"))
+    copies = cache(
+        worker, control, page, worker.add(folder, "Document"), "/@@search?SearchableText=zebra"
+    )
     worker.api("POST", f"{page}/@comments", {"text": "Well said"})
-    assert [control.fate(copy) for copy in copies] == ["removed", "fresh"]
+    assert [control.fate(copy) for copy in copies] == ["removed", "fresh", "fresh"]
     assert "Well said" in worker.visit(page).text
 
 
