@@ -9,7 +9,7 @@ from ..reports import phrase
 from .recording import Dependencies
 
 # The description is stored with every page, so it is kept short.
-MAX_DESCRIPTION = 240
+MAX_DESCRIPTION = 180
 # Plone's ETag does not change with time, so that of a page with a deadline ends with the deadline.
 _DEADLINE = re.compile(r'\|until-(\d{1,12})(?="\Z)')
 
