@@ -199,11 +199,9 @@ def test_portlets_show_when_added_and_when_hidden(worker, control, page):
 
 def test_a_comment_removes_its_page(worker, control, folder, page):
     submit(worker, f"{page}/@@trial", do="allow_comments")
-    copies = cache(
-        worker, control, page, worker.add(folder, "Document"), "/@@search?SearchableText=zebra"
-    )
+    copies = cache(worker, control, page, worker.add(folder, "Document"))
     worker.api("POST", f"{page}/@comments", {"text": "Well said"})
-    assert [control.fate(copy) for copy in copies] == ["removed", "fresh", "fresh"]
+    assert [control.fate(copy) for copy in copies] == ["removed", "fresh"]
     assert "Well said" in worker.visit(page).text
 
 

@@ -175,9 +175,7 @@ def _of_values(
             # A value that more entries have than were touched was there before, and still is.
             if not hasattr(rids, "keys") or len(list(islice(rids, touched + 1))) <= touched:
                 yield facts.keys(index._p_oid)
-                if name != "portal_type":
-                    break
-                yield facts.keys(index._p_oid, str(value))
+                break
 
 
 def watch() -> None:

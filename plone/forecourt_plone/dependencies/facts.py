@@ -37,9 +37,9 @@ def absent(name: str) -> Fact:
     return ("absent", name)
 
 
-def keys(index: bytes, value: str | None = None) -> Fact:
-    """Which values are in a catalog's index, such as the keywords in use, or whether one is."""
-    return ("keys", index, value)
+def keys(index: bytes) -> Fact:
+    """The set of values in a catalog's index, such as all keywords that are in use."""
+    return ("keys", index)
 
 
 def entry(catalog: bytes, rid: int, aspect: str | None) -> Fact:

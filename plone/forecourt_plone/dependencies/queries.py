@@ -94,7 +94,6 @@ class _Results:
 
 def watch() -> None:
     from plone.app.uuid import utils as uuids
-    from Products.CMFPlone.browser.search import Search
     from Products.CMFPlone.CatalogTool import CatalogTool
     from Products.PluginIndexes.unindex import UnIndex
     from Products.ZCatalog.Catalog import Catalog
@@ -105,7 +104,6 @@ def watch() -> None:
     around(Catalog, "getIndexDataForRID", "getMetadataForRID")(_read_entry)
     around(ZCatalog, "getrid")(_find_path)
     around(UnIndex, "uniqueValues")(_list_values)
-    around(Search, "types_list")(_list_searchable_types)
     around(CatalogTool, "searchResults")(_search_tool)
     around(CatalogTool, "getCounter")(_count_changes)
     plones = uuids.uuidToPhysicalPath
@@ -265,15 +263,6 @@ def _list_values(
     current.add(facts.keys(index._p_oid))
     with current.paused():
         return iter(list(values(index, name)))
-
-
-def _list_searchable_types(list_types: Function, view: Any) -> Any:
-    """The search form offers the types that are in use, but only those that can be searched."""
-    if current := recording.current():
-        index = view.context.portal_catalog._catalog.indexes["portal_type"]
-        searchable = view.context.plone_utils.getUserFriendlyTypes()
-        current.add(*(facts.keys(index._p_oid, str(name)) for name in searchable))
-    return recording.unrecorded(list_types, view)
 
 
 def _search_tool(search: Function, *args: Any, **options: Any) -> Any:
