@@ -4,7 +4,6 @@ It runs under the instance's Python, with the instance's folder and the number o
 arguments. Both kinds of render take turns in one process, since two processes differ too much.
 """
 
-import io
 import json
 import sys
 import time
@@ -56,16 +55,9 @@ def fill_cache(database: Any) -> int:
 
 
 def render(publisher: Any, page: str) -> float:
-    environ = {
-        "REQUEST_METHOD": "GET",
-        "PATH_INFO": f"/VirtualHostBase/http/localhost:80/Plone/VirtualHostRoot{page}",
-        "SERVER_NAME": "localhost",
-        "SERVER_PORT": "80",
-        "SERVER_PROTOCOL": "HTTP/1.1",
-        "HTTP_ACCEPT": "text/html",
-        "wsgi.input": io.BytesIO(),
-        "wsgi.url_scheme": "http",
-    }
+    from forecourt_plone.worker import anonymous_request
+
+    environ = anonymous_request("Plone", page.removeprefix("/"))
     start = time.thread_time()
     if (code := publisher.respond(environ).code) != 200:
         sys.exit(f"{page} gave {code}")

@@ -23,6 +23,7 @@ from . import active_requests, kinds, owners, revisions
 from .active_requests import ActiveRequest
 from .dependencies import entries, facts, folders, relations
 from .dependencies.facts import Fact
+from .dependencies.transactions import PerTransaction
 from .kinds import BOOKKEEPING_ANNOTATIONS, ORDER, SCALES, Kind
 from .reports import Purge
 from .tags import Tags
@@ -50,7 +51,7 @@ ACCESS_RULES = ("_Permission", "__ac_local_roles__", "effective_date", "expirati
 
 
 @dataclass
-class Changes:
+class Changes(PerTransaction):
     """What one transaction changes, as far as visitors can see."""
 
     facts: set[Fact] = field(default_factory=set)
@@ -62,15 +63,6 @@ class Changes:
     unknown: str | None = None
     # The transaction is a login, a logout, or the opening or closing of an edit form.
     is_routine: bool = False
-
-    @classmethod
-    def of(cls, txn: Any) -> "Changes":
-        """The changes that are recorded on a transaction."""
-        try:
-            changes: Changes = txn.data(cls)
-        except KeyError:
-            txn.set_data(cls, changes := cls())
-        return changes
 
     def note(self, owner: Any) -> None:
         """Notes a change to an object that is no part of another."""

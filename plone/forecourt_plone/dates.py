@@ -59,7 +59,7 @@ def last_passed(site: Any) -> int:
 
 
 def _passed(app: Any, portal: Any, after: int, until: int) -> Iterator[tuple[str, Any]]:
-    """The paths whose dates lie between two minutes, each with its item if that can be found."""
+    """The paths whose dates lie between two minutes, each with its item."""
     for index, delay in _date_indexes(portal):
         for minute, rids in index.items(after + 1 - delay, until - delay):
             for rid in [rids] if isinstance(rids, int) else rids:

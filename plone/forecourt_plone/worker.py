@@ -68,25 +68,29 @@ def _serialise_compiling() -> None:
     BaseTemplate.cook = locked_cook
 
 
+def anonymous_request(site: str, page: str) -> Environ:
+    """A visitor's GET, as Forecourt would pass it on. `page` has no leading slash."""
+    path = f"/VirtualHostBase/http/localhost:80/{site}/VirtualHostRoot/{page}"
+    return {
+        "REQUEST_METHOD": "GET",
+        "PATH_INFO": path.encode().decode("latin-1"),
+        "SERVER_NAME": "localhost",
+        "SERVER_PORT": "80",
+        "SERVER_PROTOCOL": "HTTP/1.1",
+        "HTTP_ACCEPT": "text/html",
+        "wsgi.input": io.BytesIO(),
+        "wsgi.url_scheme": "http",
+    }
+
+
 def _warm(publisher: Publisher, site: str) -> None:
     """Requests a few pages. The first cost a second or more, mostly for shared templates."""
     for page in WARM_PAGES:
-        path = f"/VirtualHostBase/http/localhost:80/{site}/VirtualHostRoot/{page}"
-        environ = {
-            "REQUEST_METHOD": "GET",
-            "PATH_INFO": path.encode().decode("latin-1"),
-            "SERVER_NAME": "localhost",
-            "SERVER_PORT": "80",
-            "SERVER_PROTOCOL": "HTTP/1.1",
-            "HTTP_ACCEPT": "text/html",
-            "wsgi.input": io.BytesIO(),
-            "wsgi.url_scheme": "http",
-        }
         try:
-            if publisher.respond(environ).code == 503:
+            if publisher.respond(anonymous_request(site, page)).code == 503:
                 return
         except Exception:
-            log.exception("%s failed while warming up", path)
+            log.exception("/%s/%s failed while warming up", site, page)
 
 
 def _is_own(path: str, headers: Container[str]) -> bool:

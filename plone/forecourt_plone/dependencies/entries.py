@@ -16,6 +16,7 @@ from .. import revisions
 from . import facts, scopes
 from .facts import Fact
 from .patching import Function, around
+from .transactions import PerTransaction
 
 MAX_ENTRIES = 1000
 # A commit that changes the entries with more words than this purges every search.
@@ -79,7 +80,7 @@ def _indexed(index: Any, rid: int) -> Any:
     return frozenset(value or ()) if is_set else value
 
 
-class Touched:
+class Touched(PerTransaction):
     """The entries that one transaction has touched, as they were before."""
 
     def __init__(self) -> None:
@@ -88,14 +89,6 @@ class Touched:
         self.is_too_many = False
         # What has changed about a public item besides its text, once `facts` has been called.
         self.summary = ""
-
-    @classmethod
-    def of(cls, txn: Any) -> "Touched":
-        try:
-            touched: Touched = txn.data(cls)
-        except KeyError:
-            txn.set_data(cls, touched := cls())
-        return touched
 
     def note(self, catalog: Any, path: str) -> None:
         key = (id(aq_base(catalog)), path)

@@ -19,6 +19,7 @@ from . import facts, recording, scopes
 from .entries import Entry
 from .facts import Fact
 from .patching import Function, around
+from .transactions import PerTransaction
 
 # Nearly every page looks for these names, so they get no tag. In the rare case that a child with
 # such a name comes or goes, its whole folder counts as edited.
@@ -34,21 +35,13 @@ _LISTS = (
 )
 
 
-class Children:
+class Children(PerTransaction):
     """The children that one transaction has put into folders, or taken out."""
 
     def __init__(self) -> None:
         self.facts: set[Fact] = set()
         # The OIDs of their folders.
         self.folders: set[bytes] = set()
-
-    @classmethod
-    def of(cls, txn: Any) -> "Children":
-        try:
-            children: Children = txn.data(cls)
-        except KeyError:
-            txn.set_data(cls, children := cls())
-        return children
 
     def note(self, folder: Any, fact: Fact) -> None:
         # No page has read a folder that is not stored yet.

@@ -8,20 +8,13 @@ import transaction
 from . import facts, recording
 from .facts import Fact
 from .patching import Function, around
+from .transactions import PerTransaction
 
 ENDS = ("from_id", "to_id")
 
 
-class Changed(set[Fact]):
+class Changed(set[Fact], PerTransaction):
     """The facts about relations that one transaction changes."""
-
-    @classmethod
-    def of(cls, txn: Any) -> "Changed":
-        try:
-            changed: Changed = txn.data(cls)
-        except KeyError:
-            txn.set_data(cls, changed := cls())
-        return changed
 
 
 def watch() -> None:
