@@ -15,10 +15,11 @@ from http.client import HTTPException
 from pathlib import Path
 from subprocess import SubprocessError
 
-from bench import machine
+from bench import logged_in_hit, machine
 from bench.checks import BenchError
-from bench.day.contenders import TITLES
+from bench.day import contenders
 from bench.day.schedule import MAX_VISITS, VISITS_PER_CHANGE
+from bench.intranet.site import STARTS
 from bench.options import Options
 from bench.report import Table
 from bench.rig import Rig
@@ -34,6 +35,7 @@ from bench.sections import (
     http2,
     http3,
     idle,
+    intranet,
     memory,
     overhead,
     overload,
@@ -70,15 +72,28 @@ SECTIONS = {
     "recovery": recovery.run,
     "plone": plone.run,
     "day": day.run,
+    "intranet": intranet.run,
     "recording": recording.run,
     "fragments": fragments.run,
     "agreement": agreement.run,
 }
 CASES = [
     name
-    for each in (cpu, traffic, static, http2, http3, handshake, fragments, day)
+    for each in (
+        cpu,
+        logged_in_hit,
+        traffic,
+        static,
+        http2,
+        http3,
+        handshake,
+        fragments,
+        day,
+        intranet,
+    )
     for name in each.CASES
 ]
+CONTENDERS = list(dict.fromkeys([*contenders.TITLES, *STARTS]))
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -93,6 +108,7 @@ def main() -> int:
         arguments.contender,
         arguments.visits,
         arguments.seed,
+        arguments.peer_visits,
     )
     rig = _rig(arguments.binary.resolve())
     description = machine.describe()
@@ -148,7 +164,7 @@ def _arguments() -> argparse.Namespace:
     add("sections", nargs="*", type=_one_of(SECTIONS), metavar="SECTION", help=_listed(SECTIONS))
     add("--rounds", type=_positive, default=7, metavar="N", help="rounds to a median (default: 7)")
     add("--seconds", type=_positive, default=1, metavar="S", help="of a timed round (default: 1)")
-    for flag, names in ("--only", NAMES), ("--case", CASES), ("--contender", TITLES):
+    for flag, names in ("--only", NAMES), ("--case", CASES), ("--contender", CONTENDERS):
         add(flag, type=_some_of(names), default=[*names], metavar="NAME,...", help=_listed(names))
     add("--json", type=Path, metavar="FILE", help="also write the figures to this file")
     built = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/forecourt"
@@ -162,11 +178,17 @@ def _arguments() -> argparse.Namespace:
     add(
         "--visits",
         type=_visits,
-        default=day.DEFAULT_VISITS,
         metavar="N",
-        help="in `day` (default: %(default)s)",
+        help=f"in `day` and `intranet` (defaults: {day.DEFAULT_VISITS}, {intranet.DEFAULT_VISITS})",
     )
-    add("--seed", type=_positive, default=1, metavar="N", help="of `day` (default: 1)")
+    add(
+        "--peer-visits",
+        type=_visits,
+        default=intranet.DEFAULT_PEER_VISITS,
+        metavar="N",
+        help="how many of them the peers play in `intranet` (default: %(default)s)",
+    )
+    add("--seed", type=_positive, default=1, metavar="N", help="of the day (default: 1)")
 
     arguments = parser.parse_intermixed_args()
     if OURS in arguments.only and not os.access(arguments.binary, os.X_OK):

@@ -16,10 +16,12 @@ class Options:
     cases: list[str]
     # Another build of Forecourt, which `cpu` and `day` measure as if it were a peer.
     baseline: Path | None
-    # These three shape the `day` section.
+    # These shape the `day` and `intranet` sections, each of which has its own default for `visits`.
     contenders: list[str]
-    visits: int
+    visits: int | None
     seed: int
+    # How many of an intranet's visits bare Zope and the chain play.
+    peer_visits: int
 
     def chosen(self, *names: str) -> list[str]:
         return [name for name in names if name in self.only]

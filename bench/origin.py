@@ -102,11 +102,12 @@ def document_root(rig: Rig, *served: Pages, names: Iterable[object] = ()) -> Pat
 
 
 class Origin:
-    def __init__(self, rig: Rig, *served: Pages) -> None:
+    def __init__(self, rig: Rig, *served: Pages, locations: str = "") -> None:
+        """`locations` are extra settings for nginx."""
         self.files = rig.folder("files")
         for pages in served:
             (self.files / str(pages.size)).write_bytes(pages.source)
-        config = f'root "{self.files}"; {LOCATIONS}'
+        config = f'root "{self.files}"; {LOCATIONS} {locations}'
         self.server = nginx.start(rig, "origin", server=config, core=rig.load_core)
         self._readings = 0
 

@@ -56,12 +56,13 @@ STATED_LIFETIME = """
 class Chain:
     front: Server
     varnish: Server
+    backends: list[Server]
 
     def ban(self, ban: Ban) -> None:
         send(self.varnish, "BAN", "/", {"X-Ban": ban.pattern, "X-Keep": ban.unless})
 
 
-def start(site: Site, *, forces_lifetime: bool) -> Chain:
+def start(site: Site, *, forces_lifetime: bool, more_rules: str = "") -> Chain:
     """With `forces_lifetime`, anonymous pages are kept for a day, whatever their headers say."""
     rig, servers = site.rig, site.serve_alone()
     lines = [
@@ -71,6 +72,6 @@ def start(site: Site, *, forces_lifetime: bool) -> Chain:
     balancer = peers.haproxy(rig, None, "\n".join(["balance leastconn", *lines]))
     lifetime = FORCED_LIFETIME if forces_lifetime else STATED_LIFETIME
     rules = RULES.format(backend_path=site.backend_path, lifetime=lifetime)
-    varnish = peers.varnish(rig, balancer, rules=rules)
+    varnish = peers.varnish(rig, balancer, rules=rules + more_rules)
     front = peers.nginx_proxy(rig, varnish, location="proxy_set_header Host $host;")
-    return Chain(front, varnish)
+    return Chain(front, varnish, servers)

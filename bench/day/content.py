@@ -25,6 +25,7 @@ class Kind(Enum):
     EDIT = "edit of a text"
     RETITLE = "edit of a title"
     NEW_DRAFT = "new draft"
+    NEW_ITEM = "new item that shows at once"
     SAVE_DRAFT = "edit of a draft"
     PUBLISH = "publication"
     RETRACT = "retraction"
@@ -127,16 +128,16 @@ class Content:
         self._listings = {listing.path: listing for listing in every}
 
     def change(self, kind: Kind, item: Item) -> Change:
-        """Describes a change of this item, or for a new draft one beside it, without making it."""
+        """Describes a change of this item, or a new item beside it, without making it."""
         match kind:
             case Kind.EDIT | Kind.SAVE_DRAFT:
                 item = replace(item, text_version=item.text_version + 1)
             case Kind.RETITLE:
                 item = replace(item, title_version=item.title_version + 1)
-            case Kind.NEW_DRAFT:
+            case Kind.NEW_DRAFT | Kind.NEW_ITEM:
                 number = len(self.items)
                 path = self._layout.path_format.format(group=item.group, slug=slug(number))
-                item = Item(number, item.group, path, is_public=False, recency=0)
+                item = Item(number, item.group, path, is_public=kind.is_visible, recency=0)
             case Kind.PUBLISH:
                 newest = max(other.recency for other in self.items.values())
                 item = replace(item, is_public=True, recency=newest + 1)

@@ -21,21 +21,22 @@ FIRST_DAY = DateTime("2020/01/01 12:00 UTC")
 
 def main(zope_conf: str, content_file: str) -> None:
     content = json.loads(Path(content_file).read_text())
-    site = _open_site(zope_conf)
-    _configure(site)
+    site = open_site(zope_conf)
+    _allow_comments_and_feeds(site)
+    keep_news_out_of_menus(site)
     for path in content["folders"]:
         parent, _, name = path.rpartition("/")
-        _publish(site, _add(site, parent, "Folder", name, title=name.replace("-", " ").title()), 0)
+        _publish(site, add(site, parent, "Folder", name, title=name.replace("-", " ").title()), 0)
     for number, item in enumerate(content["items"]):
-        _add_item(site, item, number)
+        added = add_item(site, item)
+        if item["is_public"]:
+            _publish(site, added, number)
         if number % 200 == 0:
             transaction.commit()
-    transaction.commit()
-    Zope2.DB.pack()
-    Zope2.DB.close()
+    close_site()
 
 
-def _open_site(zope_conf: str) -> Any:
+def open_site(zope_conf: str) -> Any:
     make_wsgi_app({}, zope_conf)
     app = makerequest(Zope2.app())
     app.REQUEST["PARENTS"] = [app]
@@ -45,29 +46,36 @@ def _open_site(zope_conf: str) -> Any:
     return app.Plone
 
 
-def _configure(site: Any) -> None:
-    """Allows comments and feeds, and keeps hundreds of news items out of the main menu."""
+def close_site() -> None:
+    transaction.commit()
+    Zope2.DB.pack()
+    Zope2.DB.close()
+
+
+def _allow_comments_and_feeds(site: Any) -> None:
     site.portal_setup.runAllImportStepsFromProfile("profile-plone.app.discussion:default")
     registry = site.portal_registry
     registry["plone.app.discussion.interfaces.IDiscussionSettings.globally_enabled"] = True
     registry["plone.base.interfaces.syndication.ISiteSyndicationSettings.default_enabled"] = True
     for name in TYPES:
         site.portal_types[name].allow_discussion = True
+
+
+def keep_news_out_of_menus(site: Any) -> None:
+    registry = site.portal_registry
     shown = registry["plone.displayed_types"]
     registry["plone.displayed_types"] = tuple(name for name in shown if name != "News Item")
 
 
-def _add_item(site: Any, item: dict[str, Any], day: int) -> None:
+def add_item(site: Any, item: dict[str, Any]) -> Any:
     from plone.app.textfield.value import RichTextValue
 
     text = RichTextValue(item["text"], "text/html", "text/x-html-safe")
     fields = {"title": item["title"], "description": item["description"], "text": text}
-    added = _add(site, item["folder"], item["@type"], item["id"], **fields)
-    if item["is_public"]:
-        _publish(site, added, day)
+    return add(site, item["folder"], item["@type"], item["id"], **fields)
 
 
-def _add(site: Any, folder: str, kind: str, name: str, **fields: Any) -> Any:
+def add(site: Any, folder: str, kind: str, name: str, **fields: Any) -> Any:
     parent = site.unrestrictedTraverse(folder.lstrip("/"))
     return parent[parent.invokeFactory(kind, name, **fields)]
 

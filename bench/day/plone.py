@@ -1,6 +1,7 @@
 """A Plone of 2,000 items: folders three deep with documents in them, and a folder of news."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -25,10 +26,11 @@ DOCUMENTS_EACH = 19
 NEWS_ITEMS = 2000 - len(FOLDERS) - DOCUMENTS_EACH * len(TOPICS)
 TYPES = ["File", "Image", "News Item", "Document", "Folder", "Collection", "Discussion Item"]
 VIRTUAL_ROOT = f"/VirtualHostBase/http/{DOMAIN}:80/Plone/VirtualHostRoot"
+FILLER = HERE / "fill_plone.py"
 
 COUNTER = """
   <subscriber xmlns="http://namespaces.zope.org/zope"
-      for="ZPublisher.interfaces.IPubEnd" handler="count_renders.log_render" />
+      for="ZPublisher.interfaces.IPubEnd" handler="count_renders.{}" />
 </configure>
 """
 ZOPE_CONF = """
@@ -93,15 +95,14 @@ class Plone(Site):
     layout = _layout()
     capacity = WORKERS * THREADS
     backend_path = f'"{VIRTUAL_ROOT}" + bereq.url'
+    # The function of count_renders.py that writes the log of renders.
+    counter = "log_render"
+    # Forecourt's settings for the site, and the number of its workers.
+    settings = 'profile = "plone"'
+    workers = WORKERS
 
     def __init__(self, rig: Rig) -> None:
-        kept = rig.scratch / "day/plone"
-        items = [
-            {**_fields(item), "folder": item.group, "is_public": item.is_public}
-            for item in self.layout.items
-        ]
-        wanted = {"folders": FOLDERS, "items": items}
-        super().__init__(rig, keep(kept, wanted, ["fill_plone.py"], lambda: _build(rig, kept)))
+        super().__init__(rig, self.build(rig))
         self._instance = self.folder / "plone"
         self._password = (self._instance / "admin-password").read_text().strip()
         [packages] = _python(self._instance).parents[1].glob("lib/*/site-packages")
@@ -109,11 +110,18 @@ class Plone(Site):
         # Compiled templates are kept between runs, which only shortens the warming.
         (self._instance / "var/cache/foreign").symlink_to(rig.scratch / "day/templates")
         zcml = self._instance / "etc/site.zcml"
-        zcml.write_text(zcml.read_text().replace("</configure>", COUNTER))
+        zcml.write_text(zcml.read_text().replace("</configure>", COUNTER.format(self.counter)))
+
+    @classmethod
+    def build(cls, rig: Rig) -> Path:
+        """Returns the folder with the site that each run copies, and builds it if need be."""
+        kept = rig.scratch / "day/plone"
+        wanted = {"folders": FOLDERS, "items": list(map(to_fill_in, cls.layout.items))}
+        return keep(kept, wanted, [FILLER], lambda: fill(rig, kept, FILLER, "content.json"))
 
     def serve_with_forecourt(self, binary: Path) -> Server:
-        pool = f"plone = {{ threads = {THREADS} }}\nworkers = {WORKERS}"
-        return self._start_forecourt(binary, 'profile = "plone"', pool)
+        pool = f"plone = {{ threads = {THREADS} }}\nworkers = {self.workers}"
+        return self._start_forecourt(binary, self.settings, pool)
 
     def serve_alone(self) -> list[Server]:
         rig, programs = self.rig, _python(self._instance).parent
@@ -123,19 +131,24 @@ class Plone(Site):
             f"<zeo>\naddress {HOST}:{port}\n</zeo>\n{_file_storage(storage, '1')}"
         )
         zeo = rig.start("ZEO", [f"{programs}/runzeo", "-C", "zeo.conf"], folder, port, rig.cores)
-        client = (
-            f"<zeoclient>\nserver {HOST}:{port}\nblob-dir {storage}/blobs\n"
-            "shared-blob-dir on\ncache-size 128MB\n</zeoclient>"
-        )
-        zopes = [self._start_zope(programs, client) for _ in range(WORKERS)]
+        zopes = [self._start_zope(f"server {HOST}:{port}") for _ in range(WORKERS)]
         self.roots += [root for server in [zeo, *zopes] for root in server.roots]
         return zopes
 
-    def _start_zope(self, programs: Path, storage: str) -> Server:
+    def serve_beside_forecourt(self) -> Server:
+        """Starts a Zope with nothing of ours on Forecourt's ZEO. It is not among the `roots`."""
+        name = _storage(self._instance).name
+        return self._start_zope(f"server {self._instance}/var/zeo.sock\nstorage {name}")
+
+    def _start_zope(self, zeo: str) -> Server:
         folder, port = self.rig.folder("zope"), self.rig.free_port()
+        storage = (
+            f"<zeoclient>\n{zeo}\nblob-dir {_storage(self._instance)}/blobs\n"
+            "shared-blob-dir on\ncache-size 128MB\n</zeoclient>"
+        )
         _write_zope_conf(self.rig, folder, self._instance, storage)
         (folder / "wsgi.ini").write_text(WSGI_INI.format(address=f"{HOST}:{port}", threads=THREADS))
-        command = [f"{programs}/runwsgi", "wsgi.ini"]
+        command = [f"{_python(self._instance).parent}/runwsgi", "wsgi.ini"]
         return self.rig.start("Zope", command, folder, port, self.rig.cores)
 
     def purge_through(self, varnish: Server, *, caches_pages: bool) -> None:
@@ -186,16 +199,28 @@ def _fields(item: Item) -> dict[str, str]:
     return {**names, "description": item.summary, "text": item.text}
 
 
-def _build(rig: Rig, folder: Path) -> None:
+def to_fill_in(item: Item) -> dict[str, object]:
+    """An item as the script that fills a site takes it."""
+    return {**_fields(item), "folder": item.group, "is_public": item.is_public}
+
+
+def fill(rig: Rig, folder: Path, script: Path, *arguments: str) -> None:
     """Copies the new site of the `plone` section, whose environment it shares, and fills it."""
     source, instance = plone.install(rig), folder / "plone"
     shutil.copytree(source, instance, ignore=shutil.ignore_patterns("env", "reports", "*.sock"))
     manifest = json.loads((instance / "instance.json").read_text())
     manifest["python"] = str(_python(source))
     (instance / "instance.json").write_text(json.dumps(manifest))
+    run_script(rig, folder, script, *arguments)
+
+
+def run_script(rig: Rig, folder: Path, script: Path, *arguments: str) -> None:
+    """Runs a script with Zope's Python, on the database of a site that is not being served."""
+    instance = folder / "plone"
     _write_zope_conf(rig, folder, instance, _file_storage(_storage(instance)))
-    command = [str(_python(instance)), "-P", f"{HERE}/fill_plone.py", "zope.conf", "content.json"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    command = [str(_python(instance)), "-B", "-P", str(script), "zope.conf", *arguments]
+    environment = {**os.environ, "PYTHONPATH": str(HERE.parents[1])}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     require(done.returncode == 0, f"Plone could not be filled: {done.stderr[-2000:]}")
 
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from statistics import quantiles
 
-from bench import procfs
-from bench.checks import require, wait_until
+from bench.checks import require
 from bench.day.contenders import Front
 from bench.day.content import Content
 from bench.day.schedule import Day, Period
@@ -19,9 +18,7 @@ from bench.rig import HOST
 VISITORS = 2
 # The most visits a second during the day. A visitor who waits for an answer makes no other visit.
 PACE = 200
-# The application is idle when it uses less than this share of a core, and renders nothing.
-IDLE_SHARE = 0.06
-# For how many seconds it must be idle before a change, and at the start and the end of the day.
+# For how many seconds the application must be idle before a change, and at both ends of the day.
 IDLE_BETWEEN = 0.5
 IDLE_AT_ENDS = 3
 HEADERS = {"Host": DOMAIN, "Accept": "text/html,application/xml;q=0.9,*/*;q=0.8"}
@@ -73,14 +70,14 @@ class Replay:
 
     def run(self, day: Day) -> Result:
         self._visit_unchanged(day.warming)
-        self._await_idle(IDLE_BETWEEN)
-        warm = len(self._rendered())
+        self._site.await_idle(IDLE_BETWEEN)
+        warm = len(self._site.rendered())
         require(warm >= len(day.warming), f"only {warm} renders were counted for a cold cache")
         self._visit_unchanged(day.eve)
-        self._await_idle(IDLE_AT_ENDS)
-        quiet_renders, cpu_before = len(self._rendered()) - warm, self._cpu_seconds()
+        self._site.await_idle(IDLE_AT_ENDS)
+        quiet_renders, cpu_before = len(self._site.rendered()) - warm, self._site.cpu_seconds()
         periods = [self._play(period, period is day.periods[-1]) for period in day.periods]
-        cpu_seconds = self._cpu_seconds() - cpu_before
+        cpu_seconds = self._site.cpu_seconds() - cpu_before
         return Result(cpu_seconds, quiet_renders, quantiles(self._waits, n=20)[-1], periods)
 
     def _visit_unchanged(self, paths: Sequence[str]) -> None:
@@ -89,17 +86,17 @@ class Replay:
             require(not visit.fault, f"before any change, {visit.path} {visit.fault}")
 
     def _play(self, period: Period, is_last: bool) -> PeriodResult:
-        change, before = period.change, len(self._rendered())
+        change, before = period.change, len(self._site.rendered())
         self._site.make(change, self._front.server)
         self._front.after_change(change)
         self._content.apply(change)
         visits = self._visit_all(period.visits, interval=1 / PACE)
         self._waits += [visit.seconds for visit in visits]
         # Refills and refreshes must be paid for, and not be overtaken by the next purge.
-        self._await_idle(IDLE_AT_ENDS if is_last else IDLE_BETWEEN)
+        self._site.await_idle(IDLE_AT_ENDS if is_last else IDLE_BETWEEN)
         return PeriodResult(
             f"{change.kind.value}: {change.item.path}",
-            rendered=self._rendered()[before:],
+            rendered=self._site.rendered()[before:],
             outdated=[f"{visit.path} {visit.fault}" for visit in visits if visit.fault],
         )
 
@@ -130,19 +127,3 @@ class Replay:
         fault = self._content.fault(path, response.status, body)
         status = response.getheader("Cache-Status")
         return Visit(path, seconds, f"{fault} ({status})" if fault and status else fault)
-
-    def _await_idle(self, seconds: float) -> None:
-        def is_idle() -> bool:
-            cpu, size = self._cpu_seconds(), self._site.render_log.stat().st_size
-            time.sleep(seconds)
-            has_rendered = self._site.render_log.stat().st_size > size
-            return not has_rendered and self._cpu_seconds() - cpu < IDLE_SHARE * seconds
-
-        wait_until(is_idle, "the application is still busy", TIMEOUT)
-
-    def _rendered(self) -> list[str]:
-        return self._site.render_log.read_text().splitlines()
-
-    def _cpu_seconds(self) -> float:
-        pids = {pid for root in self._site.roots for pid in procfs.family(root)}
-        return sum(map(procfs.cpu_seconds_with_children, pids - self._site.excluded))

@@ -77,7 +77,7 @@ class _Planner:
         layout = self._layout
         kinds = [None, layout.listings, layout.searches, layout.feeds]
         listings = self._random.choices(kinds, SHARES)[0]
-        return (self._zipf(listings) if listings else self._popular_item()).path
+        return (zipf(self._random, listings) if listings else self._popular_item()).path
 
     def period(self) -> Period:
         change = self._next_change()
@@ -112,10 +112,12 @@ class _Planner:
         return []
 
     def _popular_item(self) -> Item:
-        return self._content.items[self._zipf(self._ranking)]
+        return self._content.items[zipf(self._random, self._ranking)]
 
-    def _zipf(self, ranking: Sequence[T]) -> T:
-        return self._random.choices(ranking, cum_weights=_zipf_weights(len(ranking)))[0]
+
+def zipf(random: Random, ranking: Sequence[T]) -> T:
+    """Draws from a ranking that has the most popular first, by Zipf's law with exponent 1."""
+    return random.choices(ranking, cum_weights=_zipf_weights(len(ranking)))[0]
 
 
 @cache

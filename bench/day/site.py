@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import time
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping
@@ -12,6 +13,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, ClassVar
 
+from bench import procfs
 from bench.checks import require, wait_until
 from bench.day.content import Change, Layout
 from bench.forecourt import report_of
@@ -21,6 +23,8 @@ from bench.rig import HOST, Rig, Server
 HERE = Path(__file__).parent
 DOMAIN = "www.example.test"
 TIMEOUT = 300
+# The application is idle when it uses less than this share of a core, and renders nothing.
+IDLE_SHARE = 0.06
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,24 @@ class Site(ABC):
     def narrowest_bans(self, change: Change) -> list[Ban]:
         """What an operator who knows this site's templates would ban after a visible change."""
 
+    def await_idle(self, seconds: float) -> None:
+        """Waits until the application has been idle for this long."""
+
+        def is_idle() -> bool:
+            cpu, size = self.cpu_seconds(), self.render_log.stat().st_size
+            time.sleep(seconds)
+            has_rendered = self.render_log.stat().st_size > size
+            return not has_rendered and self.cpu_seconds() - cpu < IDLE_SHARE * seconds
+
+        wait_until(is_idle, "the application is still busy", TIMEOUT)
+
+    def rendered(self) -> list[str]:
+        return self.render_log.read_text().splitlines()
+
+    def cpu_seconds(self) -> float:
+        pids = {pid for root in self.roots for pid in procfs.family(root)}
+        return sum(map(procfs.cpu_seconds_with_children, pids - self.excluded))
+
     def _start_forecourt(self, binary: Path, site: str, pool: str) -> Server:
         port = self.rig.free_port()
         (self.folder / "forecourt.toml").write_text(
@@ -91,10 +113,10 @@ def _is_ready(group: Any) -> bool:
     return [worker["state"] for worker in group["workers"]] == ["ready"] * int(group["wanted"])
 
 
-def keep(folder: Path, content: object, files: Iterable[str], build: Callable[[], None]) -> Path:
+def keep(folder: Path, content: object, files: Iterable[Path], build: Callable[[], None]) -> Path:
     """Builds a site in a folder, unless it was built from the same content and files before."""
     text = json.dumps(content)
-    sources = [text, *((HERE / name).read_text() for name in files)]
+    sources = [text, *(file.read_text() for file in files)]
     digest = hashlib.sha256("".join(sources).encode()).hexdigest()
     stamp = folder / "built-from"
     if not stamp.exists() or stamp.read_text() != digest:

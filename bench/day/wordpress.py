@@ -92,7 +92,7 @@ class WordPress(Site):
             }
             for item in self.layout.items
         ]
-        files = ["fill_wordpress.php", "wp-config.php"]
+        files = [HERE / "fill_wordpress.php", HERE / "wp-config.php"]
         super().__init__(rig, keep(kept, posts, files, lambda: _build(rig, kept)))
         made = json.loads((self.folder / "site.json").read_text())
         self._password: str = made["password"]

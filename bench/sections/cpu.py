@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from bench import watcher, wrk
+from bench import logged_in_hit, watcher, wrk
 from bench.compare import Case, compare
 from bench.options import Options
 from bench.origin import Origin, Pages, document_root
 from bench.report import Table
 from bench.rig import Rig
-from bench.servers import Running, start_caches, start_h2o, start_watched
+from bench.servers import OURS, Running, start_caches, start_h2o, start_watched
 
 CASES = {
     "hit-468": Case(
@@ -35,6 +35,14 @@ CASES = {
 
 
 def run(rig: Rig, options: Options) -> Iterator[Table]:
+    with rig.scope():
+        yield from _beside_peers(rig, options)
+    if OURS in options.only:
+        for case in options.cases_of(logged_in_hit.CASES):
+            yield logged_in_hit.measure(rig, options, case)
+
+
+def _beside_peers(rig: Rig, options: Options) -> Iterator[Table]:
     if cases := options.cases_of(CASES):
         served = [case.pages for case in cases]
         origin = Origin(rig, *served)

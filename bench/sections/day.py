@@ -25,7 +25,7 @@ DEFAULT_VISITS = 2000
 
 def run(rig: Rig, options: Options) -> Iterator[Table]:
     for application in options.cases_of(CASES):
-        day = schedule.plan(application.layout, options.visits, options.seed)
+        day = schedule.plan(application.layout, options.visits or DEFAULT_VISITS, options.seed)
         folder = _folder_of_results(rig, application, day)
         chosen = [name for name in _chosen(options) if contenders.applies(name, application)]
         for name in chosen:
@@ -45,7 +45,7 @@ def _chosen(options: Options) -> list[str]:
             return options.baseline is not None
         return (OURS if name == OURS else "chain") in options.only
 
-    return [name for name in options.contenders if is_chosen(name)]
+    return [name for name in options.contenders if name in TITLES and is_chosen(name)]
 
 
 def _measure(rig: Rig, options: Options, application: Application, day: Day, name: str) -> Result:
