@@ -197,6 +197,6 @@ class Form(HTMLParser):
 
 def _target(base: str, url: str) -> str:
     """The path and query of a URL, which must be on the site."""
-    parts = urlsplit(urljoin(f"http://{DOMAIN}{base}", url))
+    parts = urlsplit(urljoin(f"http://{DOMAIN}{base}", url.replace(" ", "%20")))
     require(parts.hostname == DOMAIN, f"{base} leads away from the site, to {url}")
     return (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
