@@ -7,7 +7,7 @@ fn main() -> io::Result<()> {
     let crate_folder = env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default();
     let package = Path::new(&crate_folder).join("../../plone/forecourt_plone");
     let mut files = Vec::new();
-    for folder in [package.clone(), package.join("dependencies")] {
+    for folder in ["", "dependencies", "logged_in", "pieces"].map(|name| package.join(name)) {
         files.extend(fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?);
     }
     files.retain(|path| path.extension().is_some_and(|extension| extension == "py" || extension == "txt"));

@@ -31,7 +31,16 @@ class ActiveRequest:
     # Zope has authenticated a user. `is_personal` is also set by a credential that is wrong.
     is_logged_in: bool = False
     has_written: bool = False
+    has_failed: bool = False
+    # Zope has found a resource, an image or a download to send.
+    is_file: bool = False
     refusal: str | None = None
+    # The visitor's `logged_in.sessions.Session`, if Forecourt would like to share the answer.
+    session: Any = None
+    # The `logged_in.stand_in.StandIn` for whom the page is rendered in the visitor's place.
+    stand_in: Any = None
+    # The ID of the user whom the request has logged out.
+    logged_out: str | None = None
 
     @classmethod
     def of(cls, environ: dict[str, Any]) -> "ActiveRequest":

@@ -2,6 +2,7 @@
 
 import gc
 import importlib.metadata
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,11 +16,16 @@ from ZODB import DB
 from zope.component.hooks import setSite
 from zope.configuration.fields import PathProcessor
 from zope.globalrequest import clearRequest, setRequest
+from zope.publisher.skinnable import setDefaultSkin
 from Zope2.App.ClassFactory import ClassFactory
 from Zope2.Startup.run import make_wsgi_app
+from ZPublisher.BaseRequest import RequestContainer
+from ZPublisher.HTTPRequest import HTTPRequest
+from ZPublisher.HTTPResponse import HTTPResponse
 
 from .console import Outcome
 from .instance import Instance
+from .responses import Environ
 
 
 def start(instance: Instance) -> None:
@@ -65,19 +71,26 @@ class _Manager(UnrestrictedUser):  # type: ignore[misc]
         return str(self.getUserName())
 
 
-@contextmanager
-def as_manager(database: Any) -> Iterator[Any]:
-    """Yields Zope's root object with a request and a Manager. Uncommitted work is lost."""
-    from Testing.makerequest import makerequest
+def request_of(environ: Environ) -> Any:
+    """A request that is not published, with the headers of a WSGI environment."""
+    server = {"SERVER_NAME": "nohost", "SERVER_PORT": "80", "REQUEST_METHOD": "GET"}
+    request = HTTPRequest(io.BytesIO(), server | environ, HTTPResponse())
+    request._steps = ["noobject"]
+    request["ACTUAL_URL"] = request.get("URL")
+    setDefaultSkin(request)
+    return request
 
+
+@contextmanager
+def opened(database: Any, environ: Environ) -> Iterator[Any]:
+    """Yields Zope's root object with a request. Uncommitted work is lost."""
     connection = database.open()
     try:
         transaction.begin()
-        app = makerequest(connection.root()["Application"])
-        app.REQUEST["PARENTS"] = [app]
-        setRequest(app.REQUEST)
-        manager = _Manager("admin", "", ["Manager"], [])
-        newSecurityManager(None, manager.__of__(app.acl_users))
+        request = request_of(environ)
+        app = connection.root()["Application"].__of__(RequestContainer(REQUEST=request))
+        request["PARENTS"] = [app]
+        setRequest(request)
         yield app
     finally:
         transaction.abort()
@@ -85,6 +98,15 @@ def as_manager(database: Any) -> Iterator[Any]:
         setSite(None)
         clearRequest()
         connection.close()
+
+
+@contextmanager
+def as_manager(database: Any) -> Iterator[Any]:
+    """Like `opened`, with a Manager as the user."""
+    with opened(database, {}) as app:
+        manager = _Manager("admin", "", ["Manager"], [])
+        newSecurityManager(None, manager.__of__(app.acl_users))
+        yield app
 
 
 def enter_site(app: Any, site_id: str) -> Any:

@@ -5,7 +5,7 @@ its stored revision, and traced to the item, setting or tool that it belongs to.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import islice
 from typing import Any
@@ -21,7 +21,7 @@ from zope.lifecycleevent.interfaces import IObjectModifiedEvent
 
 from . import active_requests, kinds, owners, revisions
 from .active_requests import ActiveRequest
-from .dependencies import entries, facts, folders, relations
+from .dependencies import entries, facts, folders, locks, relations
 from .dependencies.facts import Fact
 from .dependencies.transactions import PerTransaction
 from .kinds import BOOKKEEPING_ANNOTATIONS, ORDER, SCALES, Kind
@@ -55,6 +55,8 @@ class Changes(PerTransaction):
     """What one transaction changes, as far as visitors can see."""
 
     facts: set[Fact] = field(default_factory=set)
+    # The changes that only logged-in visitors see. See `facts.OF_SESSIONS`.
+    of_sessions: set[Fact] = field(default_factory=set)
     # The class of a setting that changed, which shapes every page.
     setting: str | None = None
     # Why the whole site is purged, although no setting changed.
@@ -84,6 +86,7 @@ def subscribe() -> None:
     provideHandler(_modified, [IActionSucceededEvent])
     for event in (IRecordEvent, IPloneResourceCreatedEvent, IPloneResourceModifiedEvent):
         provideHandler(_setting_changed, [event])
+    provideHandler(_profile_changed, [users.IPropertiesUpdatedEvent])
     logins = (users.IUserLoggedInEvent, users.IUserLoggedOutEvent)
     for event in (*logins, IEditBegunEvent, IEditCancelledEvent):
         provideHandler(_routine, [event])
@@ -102,6 +105,11 @@ def _routine(_: Any) -> None:
     Changes.of(transaction.get()).is_routine = True
 
 
+def _profile_changed(event: Any) -> None:
+    """A plugin for single sign-on does this during a login, whose writes are ignored."""
+    Changes.of(transaction.get()).of_sessions.add(facts.logins(event.principal.getId()))
+
+
 def _modified(event: Any) -> None:
     if not IContainerModifiedEvent.providedBy(event):
         Changes.of(transaction.get()).note(aq_base(event.object))
@@ -109,6 +117,14 @@ def _modified(event: Any) -> None:
 
 def to_purge(connection: Any, txn: Any, tags: Tags) -> Purge | None:
     """What a commit must purge, or `None` if no page can have changed."""
+    purge = _to_purge_for_all(connection, txn, tags)
+    if hard := set(map(tags.of, Changes.of(txn).of_sessions | locks.Changed.of(txn))):
+        purge = purge or Purge([tags.site], (), True, active_requests.cause())
+        return replace(purge, hard={*purge.hard, *hard})
+    return purge
+
+
+def _to_purge_for_all(connection: Any, txn: Any, tags: Tags) -> Purge | None:
     changes, touched = Changes.of(txn), entries.Touched.of(txn)
     active, cause = active_requests.current(), active_requests.cause()
     changes.is_routine |= bool(active and active.is_lock_or_login)
@@ -181,7 +197,10 @@ class _Inspection:
         obj, owner = chain[0], chain[-1]
         kind = kinds.of(owner)
         is_housekeeping = kind in (Kind.HOUSEKEEPING, Kind.DIRECTORY)
-        if kind is Kind.UNSEEN or (is_housekeeping and self.changes.is_routine):
+        # A login notes its time in the profile. Whatever else it does to accounts counts, such as
+        # the groups that a plugin for single sign-on brings along.
+        is_routine = kind is Kind.HOUSEKEEPING or (is_housekeeping and kinds.has_profiles(owner))
+        if kind is Kind.UNSEEN or (is_routine and self.changes.is_routine):
             return
         if kind is Kind.INDEX:
             self._note_index(obj, owner)

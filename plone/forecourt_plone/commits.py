@@ -7,10 +7,12 @@ from typing import Any
 import transaction
 from transaction.interfaces import TransientError
 from ZODB import DB
+from ZODB.mvccadapter import MVCCAdapter
 
 from . import active_requests, changes
 from .dependencies import ring
 from .dependencies.connection import RecordingConnection
+from .journal import Journal
 from .reports import Outbox, Purge, Report
 from .tags import Tags
 
@@ -27,6 +29,7 @@ class ReportingConnection(RecordingConnection):
     _report: Report | None = None
     _held: ExitStack | None = None
     _may_be_committed = False
+    _purge: Purge | None = None
 
     def commit(self, txn: Any) -> None:
         database: Database = self.db()
@@ -44,6 +47,7 @@ class ReportingConnection(RecordingConnection):
             log.exception("Purging the whole site, as it is unclear what a commit changes")
             fallback = "looking into a commit failed, as the worker's log shows"
             purge = Purge.of_all([database.tags.site], active_requests.cause(), fallback)
+        self._purge = purge
         if purge:
             self._report = database.outbox.write(purge)
         super().commit(txn)
@@ -52,6 +56,8 @@ class ReportingConnection(RecordingConnection):
         self._may_be_committed = True
         try:
             super().tpc_finish(txn)
+            if tid := getattr(txn.data(self), "tid", None):
+                self.db().journal.write(tid, self._purge.tags if self._purge else ())
         except BaseException:
             # The server may still be committing, so a purge now could come too early. The process
             # that later finds the report waits for the commit to end.
@@ -88,6 +94,10 @@ class Database(DB):  # type: ignore[misc]
         self.outbox = outbox
         self.tags = tags
         self.folder = folder
+        self.journal = Journal(outbox.instance.var / "journal", folder)
+        if isinstance(self._mvcc_storage, MVCCAdapter):
+            with self._mvcc_storage._lock:
+                self._mvcc_storage._instances.add(self.journal)
 
     def hold_writable(self, held: ExitStack) -> None:
         """Takes the storage's write lock into `held`, or raises `UnwritableError`."""

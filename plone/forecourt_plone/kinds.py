@@ -136,6 +136,13 @@ def is_owner(obj: Any) -> bool:
     return of(obj) is not Kind.PART
 
 
+def has_profiles(obj: Any) -> bool:
+    """Whether an object is the plugin that keeps the users' profiles."""
+    from Products.PlonePAS.plugins.property import ZODBMutablePropertyProvider
+
+    return isinstance(obj, ZODBMutablePropertyProvider)
+
+
 def is_item(obj: Any) -> bool:
     """Whether an object is content, a site or Zope's root."""
     from Products.CMFCore.interfaces import IContentish, ISiteRoot

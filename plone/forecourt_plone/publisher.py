@@ -3,9 +3,7 @@
 It chooses the database, tags responses, and answers outages.
 """
 
-from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,66 +13,31 @@ from ZEO.Exceptions import ClientDisconnected
 from zExceptions import BadRequest
 from ZODB.POSException import ConflictError
 from zope.component import provideHandler
+from zope.globalrequest import getRequest
 from ZPublisher.httpexceptions import HTTPExceptionHandler
 from ZPublisher.HTTPRequest import WSGIRequest
 from ZPublisher.interfaces import IPubAfterTraversal, IPubBeforeAbort
 from ZPublisher.WSGIPublisher import publish_module
 
-from . import active_requests, tags, validators
+from . import active_requests, logged_in, pieces, stock, tags, validators
 from .active_requests import ActiveRequest
 from .commits import Database, UnwritableError
 from .console import without_passwords
 from .databases import Databases
-from .dependencies import headers, recording
+from .dependencies import facts, headers, recording
 from .dependencies.recording import Dependencies
 from .health import Conflicts
+from .logged_in import sessions, sharing
+from .logged_in.sessions import Session
 from .monitor import Monitor
+from .reports import Purge
+from .responses import Environ, Headers, Response
 
 RECONNECT_TIMEOUT = 3
 UNREACHABLE = "The database is down: it cannot be reached, or cannot open this site."
 SHAREABLE = ("public", "s-maxage", "proxy-revalidate", "stale-", "private")
 # Those of these that a logged-in request has go first in Forecourt's queue.
-CREDENTIALS = "__ac, auth_token, Authorization"
-
-Environ = dict[str, Any]
-Headers = list[tuple[str, str]]
-
-
-@dataclass
-class Response:
-    """A WSGI response whose headers can still be edited."""
-
-    status: str
-    headers: Headers
-    body: Iterable[bytes]
-
-    @classmethod
-    def plain(cls, status: str, text: str, kind: str = "text/plain; charset=utf-8") -> "Response":
-        body = f"{text}\n".encode()
-        headers = [("Content-Type", kind), ("Content-Length", str(len(body)))]
-        return cls(status, [*headers, ("Cache-Control", "no-store")], [body])
-
-    @classmethod
-    def unavailable(cls, reason: str) -> "Response":
-        response = cls.plain("503 Service Unavailable", reason)
-        response.headers.append(("Retry-After", "5"))
-        return response
-
-    @property
-    def code(self) -> int:
-        return int(self.status[:3])
-
-    def take(self, name: str) -> list[str]:
-        """Removes a header, and returns its values."""
-        values = [value for key, value in self.headers if key.lower() == name]
-        self.headers = [(key, value) for key, value in self.headers if key.lower() != name]
-        return values
-
-    def send(self, environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
-        start_response(self.status, self.headers)
-        if environ["REQUEST_METHOD"] == "HEAD" and isinstance(self.body, list):
-            return []
-        return self.body
+CREDENTIALS = ", ".join([*sessions.LOGIN_COOKIES, "Authorization"])
 
 
 class _Request(WSGIRequest):  # type: ignore[misc]
@@ -91,6 +54,15 @@ class _Request(WSGIRequest):  # type: ignore[misc]
                 "The request tries to leave its site, or to change the site's address."
             )
 
+    def traverse(self, *args: Any, **options: Any) -> Any:
+        find, active = partial(super().traverse, *args, **options), active_requests.current()
+        # A view may make requests of its own, which are copies of this one.
+        if active is None or self is not getRequest() or "PARENT_REQUEST" in self.other:
+            return find()
+        published = sharing.traverse(find, self, active) if active.session else find()
+        active.is_file = stock.is_file(published)
+        return published
+
 
 class Publisher:
     """Passes each request to Zope with the database of the request's site."""
@@ -103,6 +75,8 @@ class Publisher:
         provideHandler(_note_traversal, [IPubAfterTraversal])
         provideHandler(self._note_failure, [IPubBeforeAbort])
         validators.install()
+        logged_in.watch()
+        pieces.watch()
 
     def respond(self, environ: Environ) -> Response:
         """Answers a request, and says what the response depends on."""
@@ -120,12 +94,16 @@ class Publisher:
             response = Response.plain("404 Not Found", "There is no such site.")
             _add_tags(response, [tags.unknown_site(manifest.id), tags.whole_instance(manifest.id)])
         elif active.only_reads:
-            response = self._render(tags.Tags(manifest.id, name), active, environ)
+            response = self._read(tags.Tags(manifest.id, name), active, environ)
         else:
             with active_requests.serving(active):
                 response = self._serve_site(name, active, environ)
+        if name and active.logged_out:
+            self._end_sessions(tags.Tags(manifest.id, name), active.logged_out)
         if active.is_personal:
             _make_private(response)
+        elif active.is_file and response.code == 200 and not active.has_failed:
+            response.headers.append(("Forecourt-Audience", "everybody"))
         if active.is_logged_in:
             response.headers.append(("Forecourt-Login", CREDENTIALS))
         if active.has_written or not active.only_reads:
@@ -133,14 +111,50 @@ class Publisher:
             response.headers.append(("Forecourt-Changes", changes))
         return response
 
-    def _render(self, site: tags.Tags, active: ActiveRequest, environ: Environ) -> Response:
+    def _read(self, site: tags.Tags, active: ActiveRequest, environ: Environ) -> Response:
+        """Answers a request that only reads, for the visitor or for their whole class."""
+        render = partial(self._render, site, active)
+        wanted = environ.pop("HTTP_FORECOURT_SHARE", None)
+        if wanted in sharing.WANTED and active.method == "GET" and active.segments:
+            try:
+                active.session = self._identify(site, active, environ)
+            except ClientDisconnected:
+                return Response.unavailable(UNREACHABLE)
+        if active.session is None:
+            return render(environ, Dependencies())[0]
+        active.is_logged_in = active.is_personal = True
+        return sharing.answer(wanted, active, environ, site, render)
+
+    def _identify(self, site: tags.Tags, active: ActiveRequest, environ: Environ) -> Session | None:
+        if self.monitor.outage_of(site.storage):
+            return None
+        with self.databases.using(site.storage) as database, suppress(ConflictError):
+            database.storage.await_connection(RECONNECT_TIMEOUT)
+            with active_requests.serving(active):
+                return sessions.identify(database, active.segments[0], environ)
+        return None
+
+    def _end_sessions(self, site: tags.Tags, user_id: str) -> None:
+        """A logout seldom commits anything, so it has a purge of its own."""
+        outbox, hard = self.databases.outbox, [site.of(facts.logins(user_id))]
+        outbox.send(outbox.write(Purge([site.site], hard, True, "a logout")))
+
+    def _render(
+        self, site: tags.Tags, active: ActiveRequest, environ: Environ, known: Dependencies
+    ) -> tuple[Response, Dependencies]:
+        """Renders a page, which depends on what it reads and on what is `known` beforehand."""
         reads = recording.Recording()
+        reads.add_all(known)
         if etag := environ.get("HTTP_IF_NONE_MATCH"):
             environ["HTTP_IF_NONE_MATCH"] = headers.without_deadline(etag, reads.page)
         with active_requests.serving(active), recording.recorded(reads):
-            response = self._serve_site(site.storage, active, environ)
-        _describe(response, reads.finish(), site)
-        return response
+            try:
+                response = self._serve_site(site.storage, active, environ)
+            except sharing.NotForStandIn:
+                response = Response.empty()
+        read = reads.finish()
+        _describe(response, read, site)
+        return response, read
 
     def _serve_site(self, name: str, active: ActiveRequest, environ: Environ) -> Response:
         if outage := self.monitor.outage_of(name):
@@ -176,8 +190,7 @@ class Publisher:
             active.refusal = UNREACHABLE
         if active.refusal is None:
             return response
-        with suppress(AttributeError):
-            response.body.close()  # type: ignore[attr-defined]
+        response.discard()
         return Response.unavailable(active.refusal)
 
     def _note_failure(self, event: Any) -> None:
@@ -191,6 +204,7 @@ class Publisher:
         elif isinstance(error, ConflictError):
             self.conflicts.count(active.path, retried=event.retry)
         else:
+            active.has_failed = True
             _note_traversal(event)
         # The site's error log is about to keep a copy of the request.
         for name in ("QUERY_STRING", "REQUEST_URI", "HTTP_REFERER"):
@@ -222,8 +236,7 @@ def _describe(response: Response, read: Dependencies, site: tags.Tags) -> None:
         response.take("surrogate-key")
         return
     response.headers += headers.explanations(read)
-    whole = [site.site, site.older_commits, tags.whole_instance(site.instance)]
-    _add_tags(response, [*whole, *sorted(map(site.of, read.facts))])
+    _add_tags(response, [*site.of_every_page, *sorted(map(site.of, read.facts))])
 
 
 def _add_tags(response: Response, keys: list[str]) -> None:

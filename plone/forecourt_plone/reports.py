@@ -60,6 +60,11 @@ class Purge:
         if len(self.hard) > MAX_TAGS:
             self.hard, self.fallback = self.site, "a commit changed too many items to list"
 
+    @property
+    def tags(self) -> set[str]:
+        """All tags that it removes or marks stale."""
+        return {*self.hard, *(() if self.is_exact else self.site)}
+
     @classmethod
     def of_all(cls, site: Collection[str], cause: str, fallback: str | None = None) -> "Purge":
         return cls(site, site, True, cause, fallback)
@@ -228,7 +233,7 @@ class Outbox:
         if self.control is None:
             raise UndeliveredError("FORECOURT_CONTROL is not set")
         deadline = time.monotonic() + timeout
-        stale = [] if purge.is_exact else [tag for tag in purge.site if tag not in purge.hard]
+        stale = purge.tags.difference(purge.hard)
         cause = {"Forecourt-Cause": purge.cause}
         fallback = {"Forecourt-Fallback": purge.fallback}
         while True:

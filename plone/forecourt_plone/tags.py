@@ -40,6 +40,10 @@ class Tags:
         such workers go on running for a while during an upgrade."""
         return self._named("a", "")
 
+    @property
+    def of_every_page(self) -> list[str]:
+        return [self.site, self.older_commits, whole_instance(self.instance)]
+
     def older_pages(self, root: bytes) -> str:
         """A tag that every page from a worker of version 0.1 carries. Every commit purges it.
 

@@ -12,7 +12,7 @@ from Acquisition import aq_base
 from zope.component.hooks import getSite
 from zope.globalrequest import getRequest
 
-from . import dates, kinds
+from . import active_requests, dates, kinds
 from .dependencies import recording
 
 
@@ -25,6 +25,9 @@ def install() -> None:
     plones_etag, plones_last_modified = utils.getETag, utils.getLastModified
 
     def etag(published: Any, request: Any, *args: Any, **options: Any) -> str | None:
+        if (active := active_requests.current()) and active.session:
+            # It would name the user, and the page may be shared.
+            return None
         tag = plones_etag(published, request, *args, **options)
         connection = request["PARENTS"][-1]._p_jar
         passed = tag and recording.unrecorded(dates.last_passed, getSite())

@@ -20,8 +20,9 @@ from . import application, dates, health
 from .databases import Databases
 from .instance import Instance
 from .node import NodeInstance, NodeOutbox
-from .publisher import RECONNECT_TIMEOUT, Environ, Publisher, Response
+from .publisher import RECONNECT_TIMEOUT, Publisher
 from .reports import REPORT_TIMEOUT, Outbox
+from .responses import Environ, Response
 
 OWN_PATHS = "/_forecourt/"
 STOP_TIMEOUT = 30

@@ -185,6 +185,11 @@ class Client(ClientStorage):  # type: ignore[misc]
         protocol = self._server.client.protocol
         return protocol is None or bool(protocol.closed), self._connection_generation
 
+    def tpc_finish(self, txn: Any, *args: Any) -> Any:
+        """Leaves the commit's ID where the connection finds it for the journal."""
+        txn.tid = super().tpc_finish(txn, *args)
+        return txn.tid
+
     def notify_disconnected(self) -> None:
         # ZEO's own client keeps the object ids that it has fetched ahead. A server that has been
         # started again gives them out anew, and then our commits of new objects fail.

@@ -237,12 +237,17 @@ def test_scales_logins_and_locks_flush_nothing(cluster, worker, control, folder,
         "REST lock": lambda: worker.api("POST", f"{page}/@lock"),
         "REST unlock": lambda: worker.api("DELETE", f"{page}/@lock"),
     }
-    control.forget()
+    [copy] = cache(worker, control, page)
     for name, action in actions.items():
+        control.forget()
         size = data.stat().st_size
         assert action().status < 400, name
         assert data.stat().st_size > size, f"{name} wrote nothing"
-        assert not control.asked.is_set(), name
+        # A lock purges one tag, which only the pages of logged-in visitors have.
+        is_lock = name in ("edit form", "cancel", "REST lock", "REST unlock")
+        assert (len(control.hard), control.soft, control.fate(copy)) == (is_lock, set(), "fresh"), (
+            name
+        )
 
 
 def test_a_commit_inside_a_failing_request_is_reported_and_an_abort_is_not(worker, control, page):

@@ -5,10 +5,10 @@ changed. `facts` lists them. Each of the other modules watches one way of readin
 watch the writes that change what is read that way.
 """
 
-from . import entries, folders, memos, queries, relations
+from . import entries, folders, locks, memos, queries, relations
 
 
 def watch() -> None:
     """Patches Zope and Plone. Call it once, after all add-ons have loaded."""
-    for module in (entries, folders, memos, queries, relations):
+    for module in (entries, folders, locks, memos, queries, relations):
         module.watch()

@@ -6,7 +6,7 @@ commits. Reindexing that changes nothing therefore purges nothing.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, starmap
+from itertools import islice, product, starmap
 from typing import Any
 
 import transaction
@@ -140,11 +140,15 @@ def of_changes(catalog: Any, pairs: list[tuple[Entry | None, Entry | None]]) -> 
         aspects = {scopes.PLACE} if scopes.PLACE in aspects else aspects
         changed.add(facts.stored(oid))
         changed.update(_of_values(catalog, indexes, before, after, len(pairs)))
+        old, new = (one.values("allowedRolesAndUsers") if one else set() for one in (before, after))
+        changed.update(facts.holder(name[5:]) for name in old ^ new if name.startswith("user:"))
         for entry in states:
             changed.update(facts.entry(oid, entry.rid, aspect) for aspect in (None, *aspects))
             is_public = entry.is_public
-            for scope in entry.scopes():
-                changed.update(facts.within(oid, is_public, scope, aspect) for aspect in aspects)
+            readers = () if is_public else entry.values("allowedRolesAndUsers") - scopes.STAFF_ROLES
+            for scope, aspect in product(entry.scopes(), aspects):
+                more = readers if scopes.is_split_by_reader(scope, aspect) else ()
+                changed.update(facts.within(oid, one, scope, aspect) for one in (is_public, *more))
             if scopes.PLACE in aspects or scopes.TEXT_INDEX in indexes:
                 own = (word for word in entry.values(scopes.TEXT_INDEX) if isinstance(word, str))
                 words.update((is_public, scopes.with_word(word)) for word in own)

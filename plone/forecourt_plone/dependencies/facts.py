@@ -10,6 +10,8 @@ Fact = tuple[Hashable, ...]
 
 # Every commit changes this. A page depends on it when its reads are not fully known.
 ANYTHING: Fact = ("anything",)
+# Only logged-in visitors depend on these kinds of fact, which can change without `ANYTHING`.
+OF_SESSIONS = ("locks", "logins")
 
 
 def stored(oid: bytes) -> Fact:
@@ -37,6 +39,21 @@ def absent(name: str) -> Fact:
     return ("absent", name)
 
 
+def locks(oid: bytes) -> Fact:
+    """Whether an item is locked for editing."""
+    return ("locks", oid)
+
+
+def holder(principal: str) -> Fact:
+    """Whether the catalog lists any item as visible to this user or group by a local role."""
+    return ("holder", principal)
+
+
+def logins(user_id: str) -> Fact:
+    """A user's sessions, which end with a logout or with a new name."""
+    return ("logins", user_id)
+
+
 def keys(index: bytes) -> Fact:
     """The set of values in a catalog's index, such as all keywords that are in use."""
     return ("keys", index)
@@ -47,9 +64,13 @@ def entry(catalog: bytes, rid: int, aspect: str | None) -> Fact:
     return ("entry", catalog, rid, aspect)
 
 
-def within(catalog: bytes, is_public: bool, scope: Fact, aspect: str) -> Fact:
-    """One aspect of all the public, or all the other, entries in a scope. See `scopes`."""
-    return ("within", catalog, is_public, scope, aspect)
+def within(catalog: bytes, audience: bool | str, scope: Fact, aspect: str) -> Fact:
+    """One aspect of the entries in a scope that an audience may see. See `scopes`.
+
+    `True` stands for the public entries and `False` for all others. A role or a group stands for
+    those of the others that it may see.
+    """
+    return ("within", catalog, audience, scope, aspect)
 
 
 def relations(item: int | None, attribute: str | None) -> Fact:

@@ -7,8 +7,10 @@ may leave out something that changed. An outdated piece would otherwise go into 
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+import transaction
 
 from .. import active_requests
 from . import facts, recording
@@ -31,6 +33,10 @@ class Memo:
     # doubtful. For /c it is made once more. If that leaves /a untouched, the footer does not depend
     # on /a. Either way no doubt is left, and all later pages use the kept footer.
     doubtful: set[Fact]
+    # The class whose stand-in made the piece. A stand-in uses nothing that was made for a person.
+    rights: object = field(default_factory=lambda: _rights())
+    # A piece that was made while writing may name an image scale that is never committed.
+    was_writing: bool = field(default_factory=lambda: bool(transaction.get()._resources))
 
     @classmethod
     def of(cls, current: Recording, read: Dependencies, earlier: "Memo | None") -> "Memo":
@@ -45,10 +51,17 @@ class Memo:
         return True
 
     def is_usable(self, current: Recording) -> bool:
+        if self.was_writing or self.rights != _rights():
+            return False
         if any(deadline <= time.time() for deadline in self.read.deadlines):
             return False
         is_current = not self.read.facts or self.snapshot == _snapshot(current)
         return is_current and self.doubtful <= _of_context()
+
+
+def _rights() -> object:
+    active = active_requests.current()
+    return active.stand_in._rights if active and active.stand_in else None
 
 
 def _of_context() -> set[Fact]:

@@ -67,12 +67,14 @@ class _Results:
         self.columns = _Columns()
 
     def within(self, where: Iterable[Fact], aspects: Iterable[str]) -> set[Fact]:
-        audiences = (True,) if self.found.is_public else (True, False)
+        audiences: list[bool | str] = [True] if self.found.is_public else [True, False]
+        by_reader = audiences.copy()
+        by_reader[1:] = self.found.readers or audiences[1:]
         return {
-            facts.within(self.catalog, is_public, scope, aspect)
+            facts.within(self.catalog, audience, scope, aspect)
             for aspect in aspects
             for scope in where
-            for is_public in audiences
+            for audience in (by_reader if scopes.is_split_by_reader(scope, aspect) else audiences)
         }
 
     def progress(self) -> int:

@@ -28,12 +28,21 @@ class Dependencies:
     fallbacks: list[str] = field(default_factory=list)
     # Its queries, as an operator would describe them.
     phrases: list[str] = field(default_factory=list)
+    # The users who would have got something else than the stand-in for whom it was rendered.
+    excepted: set[str] = field(default_factory=set)
+    # The reasons for which it is not right for the stand-in's class.
+    personal: list[str] = field(default_factory=list)
+    # The reasons for which it is not kept for any logged-in visitor.
+    unstorable: list[str] = field(default_factory=list)
 
     def add(self, other: "Dependencies") -> None:
         self.facts |= other.facts
         self.deadlines += other.deadlines
         self.fallbacks += other.fallbacks
         self.phrases += other.phrases
+        self.excepted |= other.excepted
+        self.personal += other.personal
+        self.unstorable += other.unstorable
 
 
 class Results(Protocol):
@@ -59,6 +68,9 @@ class Recording:
         self.pieces: list[Piece] = []
         self.page = Dependencies()
         self.used = UsedObjects()
+        # What `pieces.shortcuts` remembers of the items that were used, by OID and by `id`.
+        self.fields: dict[bytes, frozenset[str] | None] = {}
+        self.interfaces: dict[int, tuple[Any, Any, Any]] = {}
 
     def add(self, *more: Fact) -> None:
         self.page.facts.update(more)
@@ -104,7 +116,7 @@ class Recording:
         for results in self.results:
             self.page.add(results.dependencies(may_read_more=False))
         if len(self.page.facts) > MAX_FACTS:
-            self.page.facts.clear()
+            self.page.facts = {fact for fact in self.page.facts if fact[0] in facts.OF_SESSIONS}
             self.fall_back(f"a page read more than {MAX_FACTS} items")
         return self.page
 
@@ -122,8 +134,13 @@ class Piece:
         recording.pieces.append(self)
 
     @classmethod
-    def end(cls, recording: Recording, key: object) -> Dependencies | None:
-        """What was read since the piece with this key began, or `None` if none did."""
+    def end(
+        cls, recording: Recording, key: object, *, is_text: bool = False
+    ) -> Dependencies | None:
+        """What was read since the piece with this key began, or `None` if none did.
+
+        A piece that is not text may hold a query's results, of which later pages can read more.
+        """
         piece = next((one for one in reversed(recording.pieces) if one.key == key), None)
         if piece is None:
             return None
@@ -132,7 +149,7 @@ class Piece:
         del recording.pieces[recording.pieces.index(piece) :]
         for number, results in enumerate(recording.results):
             if piece._progress[number : number + 1] != [results.progress()]:
-                piece.read.add(results.dependencies(may_read_more=True))
+                piece.read.add(results.dependencies(may_read_more=not is_text))
         return piece.read
 
 
@@ -150,6 +167,12 @@ def current() -> Recording | None:
     """The calling thread's recording, unless there is none or it is paused."""
     recording = _recordings.get(threading.get_ident())
     return None if recording is None or recording.is_paused else recording
+
+
+def note(more: Dependencies) -> None:
+    """Adds to the calling thread's recording, if it has one, even while that is paused."""
+    if recording := _recordings.get(threading.get_ident()):
+        recording.add_all(more)
 
 
 def unrecorded(function: Callable[..., Any], *args: Any, **options: Any) -> Any:

@@ -11,6 +11,7 @@ from .scopes import Path
 # A query for more values than this is taken not to restrict that index.
 MAX_VALUES = 40
 MAX_TYPES = 12
+MAX_READERS = 8
 
 # A path, and how many levels under it a query reaches. Depth 0 is the path itself.
 Branch = tuple[Path, int | None]
@@ -34,6 +35,12 @@ class Restrictions:
     def is_public(self) -> bool:
         """Whether the query matches only what anonymous visitors may see."""
         return _values(self.parts.get("allowedRolesAndUsers")) == ["Anonymous"]
+
+    @property
+    def readers(self) -> list[str]:
+        """The roles, groups and users whose items the query matches. Empty means anybody's."""
+        names = set(_values(self.parts.get("allowedRolesAndUsers"))) - {"Anonymous"}
+        return list(names) if len(names) <= MAX_READERS and not names & scopes.STAFF_ROLES else []
 
     @property
     def has_range(self) -> bool:

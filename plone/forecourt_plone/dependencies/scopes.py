@@ -74,6 +74,18 @@ WORD_LENGTH = 4
 # A commit that changes too many words purges this scope instead, which every search depends on.
 MANY_WORDS: Fact = ("many words",)
 
+# These roles may see nearly every item, so their queries are taken to match all.
+STAFF_ROLES = frozenset({"Contributor", "Editor", "Manager", "Reviewer", "Site Administrator"})
+
+
+def is_split_by_reader(scope: Fact, aspect: str) -> bool:
+    """Whether each role and group has a fact of its own here.
+
+    That is so for what menus read, or each new draft would purge every page of an intranet. Doing
+    it everywhere would take too many tags.
+    """
+    return scope[0] == "under" and aspect in (PLACE, LABEL)
+
 
 def aspect_of(name: str) -> str:
     """The aspect that an index or a column belongs to."""

@@ -151,6 +151,18 @@ class Trial(BrowserView):
     def share(self):
         self.context.manage_setLocalRoles(self.request.form["text"], ["Reader"])
 
+    def hand_over(self):
+        name = self.request.form["name"]
+        self.context.plone_utils.changeOwnershipOf(self.context, name)
+        self.context.setCreators([name])
+        self.context.reindexObject()
+
+    def set_preferences(self):
+        member = api.user.get(self.request.form["name"])
+        member.setMemberProperties(
+            {name: self.request.form[name] for name in ("language", "timezone")}
+        )
+
     def replace_bytes(self):
         with self.context.file._blob.open("w") as blob:
             blob.write(self.request.form["text"].encode())
