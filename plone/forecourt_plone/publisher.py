@@ -16,6 +16,7 @@ from zope.component import provideHandler
 from zope.globalrequest import getRequest
 from ZPublisher.httpexceptions import HTTPExceptionHandler
 from ZPublisher.HTTPRequest import WSGIRequest
+from ZPublisher.HTTPResponse import status_codes
 from ZPublisher.interfaces import IPubAfterTraversal, IPubBeforeAbort
 from ZPublisher.WSGIPublisher import publish_module
 
@@ -77,6 +78,8 @@ class Publisher:
         validators.install()
         logged_in.watch()
         pieces.watch()
+        # Zope answers these two bugs with 503, which would pass for an outage of the worker.
+        status_codes.update(keyerror=500, nameerror=500)
 
     def respond(self, environ: Environ) -> Response:
         """Answers a request, and says what the response depends on."""

@@ -159,6 +159,7 @@ impl Cache {
         !self.is_too_doubtful(entry, now)
             && self.ledger.is_unpurged(entry)
             && entry.lifetime().covers_outage(now)
+            && !entry.status().is_outage()
     }
 
     #[inline]

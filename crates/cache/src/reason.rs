@@ -72,6 +72,7 @@ reasons! {
     ZeroLifetime = "zero-lifetime", "The response was stale on arrival, and had no validator to check a copy with.";
     VaryAll = "vary-all", "The response varies on `*` or on the client's address.";
     Status = "status", "Responses with this status are not stored, or only when the origin gives a lifetime.";
+    HandedOver = "handed-over", "The origin handed the response over with `X-Accel-Redirect` or `X-Sendfile`.";
     Stream = "stream", "The response is a stream of events.";
     TooLarge = "too-large", "The body is larger than the cache can hold.";
     NoRoom = "no-room", "The body is large, and has not been asked for often enough to get room on the disk.";
@@ -91,7 +92,11 @@ reasons! {
 
     Fragment = "fragment", "A fragment of the page could not be included. The log names it.";
     File = "file", "The response is a file under `root`.";
-    NoFile = "no-file", "No file that may be served has this path, and there is no pool to ask.";
+    NoFile = "no-file", "No file or script that may be served has this path.";
+    Listing = "listing", "The response lists a folder that has no index file.";
+    Internal = "internal", "The route is `internal`, so only an origin's hand-over reaches it.";
+    BadHandOver = "bad-hand-over", "The origin's `X-Accel-Redirect` or `X-Sendfile` names nothing that may be sent. The log has its value.";
+    Preflight = "preflight", "The request was a browser's preflight, which `cors` answers.";
     Unreadable = "unreadable", "The file is there, but could not be opened.";
     Redirect = "redirect", "The response is a redirect of our own: by a route, to HTTPS, or to a folder's slash.";
     Fixed = "fixed", "The response is a route's `respond`, or the answer to an ACME challenge.";
@@ -102,6 +107,8 @@ reasons! {
     BadSignature = "bad-signature", "The route is `signed`, and the link's signature is missing or wrong.";
     LinkExpired = "link-expired", "The route is `signed`, and the link has expired.";
     PasswordNeeded = "password-needed", "The route has `auth`, and the request had no right password.";
+    AuthRefused = "auth-refused", "The route's `forward_auth` service did not let the request pass.";
+    AuthFailed = "auth-failed", "The route's `forward_auth` service gave no answer, so nobody may pass.";
     JobPending = "job-pending", "The request is a job that waits or runs.";
     JobResult = "job-result", "The response is the result of a job.";
     JobFailed = "job-failed", "The job has ended without a result, or could not be stored.";

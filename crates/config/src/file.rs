@@ -13,7 +13,9 @@ use crate::assets::AssetTable;
 use crate::cache::CacheTable;
 use crate::cluster::ClusterTable;
 use crate::condition::ConditionTable;
+use crate::cors::CorsTable;
 use crate::cron::CronTable;
+use crate::forward_auth::ForwardAuthTable;
 use crate::guard::{AuthTable, RateTable, SignedTable};
 use crate::handler::{CgiTable, MountTable, RedirectTable, RespondTable, RewriteTable};
 use crate::header_edits::EditTable;
@@ -22,6 +24,7 @@ use crate::nodes::NodesTable;
 use crate::origin_prefix::{PrefixTable, SitePath};
 use crate::plan::LogFormat;
 use crate::pool::PoolTable;
+use crate::replacements::Replacements;
 use crate::table::{Setting, table};
 use crate::template::UrlTemplate;
 use crate::tls::{AcmeSettings, Certificate, HstsTable};
@@ -208,6 +211,8 @@ site_and_route! {
         redirect: Option<Spanned<Short<RedirectTable>>>,
         /// A fixed response: a text, or `{ status = 410, body = "…" }`. An error without a body gets the error page.
         respond: Option<Spanned<Short<RespondTable>>>,
+        /// The sites whose scripts may read the responses, as in `{ origins = ["https://app.example.org"] }`.
+        cors: Option<Spanned<Short<CorsTable>>>,
         /// The queue for requests that ask to be background jobs, `true` for the default queue, or
         /// `{ queue = "…", always = true }`.
         job: Option<Spanned<JobSetting>>,
@@ -222,6 +227,18 @@ site_and_route! {
         follow_symlinks: Option<bool>,
         /// With `false`, a `.php` file is not found, and only `fallback` runs. The default is `true`.
         scripts: Option<bool>,
+        /// Whether a directory without an index file is listed. The default is `false`.
+        listing: Option<bool>,
+        /// The `Content-Type` of a file whose extension is unknown. The default is `"application/octet-stream"`.
+        default_type: Option<String>,
+        /// Replaces the start of the origin's redirects, as in `{ "http://backend/app/" = "/tool/" }`. `false` turns the
+        /// automatic changes off.
+        origin_redirects: Option<Replacements>,
+        /// Replaces the start of the `Path` of the origin's cookies, as in `{ "/app/" = "/tool/" }`. `false` turns the
+        /// automatic changes off.
+        cookie_paths: Option<Replacements>,
+        /// Replaces the `Domain` of the origin's cookies, as in `{ "backend.internal" = "example.org" }`. `""` removes it.
+        cookie_domains: Option<Replacements>,
         /// Where the site lies in its origin, for `$site_path` in `origin_prefix`. The default is `"/"`.
         site_path: Option<SitePath>,
         /// What to put before the path for an HTTP pool, with `$scheme`, `$host:$port`, `$site_path` and `$domain`. A
@@ -262,6 +279,8 @@ site_and_route! {
     guards {
         /// An htpasswd file whose users may pass, or `{ htpasswd = "…", realm = "…" }`. Others get 401.
         auth: Option<Spanned<Short<AuthTable>>>,
+        /// The URL of a service that decides who may pass, or `{ url = "…", headers = ["Remote-User"] }`.
+        forward_auth: Option<Spanned<Short<ForwardAuthTable>>>,
         /// The addresses or networks that may pass. Others get 403, so `[]` lets nobody through.
         allow: Option<List<Network>>,
         /// The addresses or networks that get 403.
@@ -333,6 +352,8 @@ site_and_route! {
         /// Conditions of which none may be true.
         #[serde(skip_serializing_if = "ConditionTable::is_empty")]
         unless: ConditionTable,
+        /// Whether clients get 404 here. An origin reaches such a route with `X-Accel-Redirect` or `X-Sendfile`.
+        internal: Option<bool>,
         /// A directory to serve in the place of `path`.
         alias: Option<Spanned<PathBuf>>,
         /// The path to ask the route's own `pool` for, filled in like a rewrite.

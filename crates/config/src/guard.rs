@@ -4,18 +4,20 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::ForwardAuth;
 use crate::value::{HostPattern, Networks, Span, main_keys, written_as_text};
 
 /// Lets only the users in a password file pass.
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthTable {
-    /// An htpasswd file with bcrypt, apr1 or SHA hashes.
+    /// An htpasswd file with bcrypt, SHA-crypt, apr1 or SHA-1 hashes.
     pub htpasswd: PathBuf,
     /// The name that browsers show when they ask for the password. The default is `"Restricted"`.
     pub realm: Option<String>,
@@ -63,24 +65,42 @@ pub enum Guard {
     Signed(Secret),
     /// Requires a password. `users` is an index into [`crate::Plan::password_files`].
     Auth { users: usize, realm: String, forward: bool },
+    /// Asks a service whether the request may pass.
+    ForwardAuth(Arc<ForwardAuth>),
+    /// Refuses nobody, but marks the response `private`, because a route's conditions tell visitors apart.
+    Private,
 }
 
 impl Guard {
     /// Whether the guard admits only certain visitors, so that no downstream cache may store the response.
+    /// What is behind `deny` alone is still for the public.
     pub fn is_restricted(&self) -> bool {
         match self {
-            Self::Deny(_) | Self::Allow(_) | Self::Signed(_) | Self::Auth { .. } => true,
-            Self::Referrers(_) | Self::Rate { .. } => false,
+            Self::Allow(_) | Self::Signed(_) | Self::Auth { .. } | Self::ForwardAuth(_) | Self::Private => {
+                true
+            }
+            Self::Deny(_) | Self::Referrers(_) | Self::Rate { .. } => false,
         }
+    }
+
+    /// Whether the guard is restricted, or keeps some addresses out.
+    pub(crate) fn keeps_anyone_out(&self) -> bool {
+        self.is_restricted() || matches!(self, Self::Deny(_))
+    }
+
+    /// Whether the guard finds out who the user is, so that the origin may expect to be told.
+    pub fn authenticates(&self) -> bool {
+        matches!(self, Self::Auth { .. } | Self::ForwardAuth(_))
     }
 
     /// The guard's position in the order of checking, lowest first.
     pub fn rank(&self) -> u8 {
         match self {
-            Self::Deny(_) | Self::Allow(_) | Self::Referrers(_) => 0,
+            Self::Deny(_) | Self::Allow(_) | Self::Referrers(_) | Self::Private => 0,
             Self::Rate { .. } => 1,
             Self::Signed(_) => 2,
             Self::Auth { .. } => 3,
+            Self::ForwardAuth(_) => 4,
         }
     }
 }

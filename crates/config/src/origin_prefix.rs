@@ -66,6 +66,11 @@ impl PrefixTable {
         table.path.is_none() && table.reserved.is_empty() && table.reserved_query.is_empty()
     }
 
+    /// The prefix as it is written, if the table sets one.
+    pub(crate) fn path(&self) -> Option<&str> {
+        self.path.as_ref().map(|path| path.0.as_str())
+    }
+
     /// The prefix that this merged table gives, or `None` if its path is empty.
     pub(crate) fn to_prefix(&self, site_path: Option<&SitePath>) -> Option<OriginPrefix> {
         let site_path = site_path.map(|path| path.0.clone()).unwrap_or_default();

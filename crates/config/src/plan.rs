@@ -35,7 +35,7 @@ pub struct Plan {
     pub min_upload_rate: u64,
     pub timeouts: Timeouts,
     pub cluster: Option<ClusterPlan>,
-    /// The named pools, sorted by name, and then one pool for each mount.
+    /// The named pools, sorted by name, and then one pool for each mount and each `forward_auth` service.
     pub pools: Vec<PoolPlan>,
     pub nodes: Option<NodesPlan>,
     pub queues: Vec<Arc<JobQueue>>,

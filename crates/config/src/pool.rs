@@ -12,7 +12,7 @@ use crate::nodes::NodesSetting;
 use crate::table::table;
 use crate::value::{List, Short, Spanned, main_keys, unplaced};
 use crate::workers::{LogLimits, StopSignal, WorkerGroup, WorkerProtocol};
-use crate::{PoolNodes, Protocol, Runner, ServerAddress, Size, Span};
+use crate::{HostPattern, PoolNodes, Protocol, Runner, ServerAddress, Size, Span};
 
 /// An index into [`crate::Plan::pools`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +56,9 @@ pub struct PoolPlan {
     pub stream_timeout: Duration,
     /// A further root certificate for HTTPS servers.
     pub ca: Option<PathBuf>,
+    /// The name for SNI and for verifying HTTPS servers, if not their own.
+    pub tls_name: Option<String>,
+    pub tls_verify: bool,
     /// Where a FastCGI server sees the site's `root`, if not in the same place.
     pub script_root: Option<PathBuf>,
 }
@@ -179,6 +182,8 @@ impl PoolPlan {
             timeout: defaults.timeout.get_ref().0,
             stream_timeout: defaults.stream_timeout.get_ref().0,
             ca: None,
+            tls_name: None,
+            tls_verify: true,
             script_root: None,
         }
     }
@@ -274,8 +279,13 @@ pool_keys! {
         pub timeout: Spanned<Span> = unplaced(Span::seconds(60)),
         /// How long an event stream or a WebSocket may be silent.
         pub stream_timeout: Spanned<Span> = unplaced(Span::seconds(3600)),
-        /// A file with a further root certificate for HTTPS servers, whose certificates are always verified.
+        /// A file with a further root certificate for HTTPS servers, or with a server's own certificate.
         pub ca: Option<PathBuf>,
+        /// The name that HTTPS servers are asked for (SNI) and that their certificates must have. The default is the host
+        /// in each server's address.
+        pub tls_name: Option<Spanned<HostPattern>>,
+        /// With `false`, any certificate is accepted from HTTPS servers. The default is `true`.
+        pub tls_verify: Option<bool>,
         /// The path at which a FastCGI server in a container or on another machine sees the site's `root`.
         pub script_root: Option<PathBuf>,
 

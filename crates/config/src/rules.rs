@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use forecourt_wire::Status;
+use forecourt_wire::{Status, name};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::assets::Assets;
@@ -20,7 +20,7 @@ use crate::origin_prefix::OriginPrefix;
 use crate::stamp::{Merged, Stamp};
 use crate::table::Setting;
 use crate::value::{Names, Size, Statuses};
-use crate::{LearnedCookies, PoolId};
+use crate::{AddressRules, Cors, LearnedCookies, PoolId};
 
 /// The default of `max_body`.
 pub(crate) const MAX_BODY: Size = Size(10 << 30);
@@ -36,12 +36,19 @@ pub struct Rules {
     pub guarding_routes: Vec<usize>,
     pub handler: Handler,
     pub pool: Option<PoolId>,
+    /// Whether the route that decides what answers names a pool itself.
+    pub has_own_pool: bool,
     /// How files are found, if there is a `root` and the handler is [`Handler::Serve`].
     pub files: Option<Arc<FileRules>>,
     /// The `origin_prefix`.
     pub prefix: Option<OriginPrefix>,
     /// The guards of the site and of all those routes, in the order in which to check them.
     pub guards: Vec<Arc<Guard>>,
+    /// Whether one of the routes is `internal`.
+    pub is_internal: bool,
+    pub cors: Option<Arc<Cors>>,
+    /// How the origin's own addresses in redirects and cookies become the site's.
+    pub addresses: AddressRules,
     pub job: Option<JobRule>,
     /// Whether views are counted. With `None`, only responses that name their item are counted.
     pub count: Option<bool>,
@@ -75,8 +82,10 @@ pub struct FileRules {
     pub runs_php: bool,
     /// Whether any `.php` file may be run. With `false`, only `fallback` is.
     pub scripts: bool,
+    pub listing: bool,
     pub compress: bool,
     pub content_type: Option<String>,
+    pub default_type: Option<String>,
 }
 
 /// The content of a file that `error_page` names.
@@ -108,6 +117,8 @@ pub(crate) struct Layer {
     pub fallback: Option<String>,
     pub plain: PlainSettings,
     pub guards: Vec<Arc<Guard>>,
+    pub is_internal: bool,
+    pub cors: Option<Option<Arc<Cors>>>,
     pub job: Option<Option<JobRule>>,
     pub error_pages: Vec<(Statuses, Arc<ErrorPage>)>,
     /// For a site: a text of all settings that decide how its pages link to their assets, including those of the
@@ -153,6 +164,11 @@ impl Layer {
         let PlainSettings {
             follow_symlinks,
             scripts,
+            listing,
+            default_type,
+            origin_redirects,
+            cookie_paths,
+            cookie_domains,
             site_path,
             origin_prefix,
             count,
@@ -177,7 +193,9 @@ impl Layer {
             .filter(|layer| is_mount(layer) == matches!(handler, Handler::Mount(_)))
             .find_map(|layer| layer.pool.clone())
             .flatten();
-        let compress = compress.unwrap_or(true);
+        // Once the site states the coding itself, any compression of ours would make that statement false.
+        let compress =
+            compress.unwrap_or(true) && !response_headers.replaces(name::CONTENT_ENCODING.as_bytes());
         let root = layers.iter().find_map(|layer| layer.root.clone()).flatten();
         let files = if let (Some(root), Handler::Serve) = (root, &handler) {
             let runs_php = pool.as_ref().is_some_and(|pool| pool.is_fastcgi);
@@ -194,8 +212,10 @@ impl Layer {
                 follow_symlinks: follow_symlinks.unwrap_or_default(),
                 runs_php,
                 scripts: scripts.unwrap_or(true),
-                compress,
+                listing: listing.unwrap_or(false),
+                compress: compress && !response_headers.added().lists(name::CACHE_CONTROL, "no-transform"),
                 content_type: content_type.clone(),
+                default_type,
             };
             Some(Arc::new(FileRules { id: xxh3_64(format!("{files:?}").as_bytes()), ..files }))
         } else {
@@ -226,11 +246,21 @@ impl Layer {
             .unwrap_or_default();
         let policy = cache.to_policy(compress, &request_headers, stamp);
         let indexes = |layers: &[&Layer]| layers.iter().filter_map(|layer| layer.route_index).collect();
+        let answering = layers.iter().find(|layer| matches!(layer.handler, Some(Handler::Serve)));
+        let origin_path = answering.and_then(|layer| layer.origin_path.as_ref());
         Rules {
             routes: indexes(layers),
             guarding_routes: indexes(guarding),
             cache: CachePolicy { own_cookies, learned_cookies, branch, ..policy },
             max_body: max_body.unwrap_or(MAX_BODY).0,
+            is_internal: layers.iter().any(|layer| layer.is_internal),
+            cors: layers.iter().find_map(|layer| layer.cors.clone()).flatten(),
+            addresses: AddressRules {
+                redirects: origin_redirects.unwrap_or_default(),
+                cookie_paths: cookie_paths.unwrap_or_default(),
+                cookie_domains: cookie_domains.unwrap_or_default(),
+                moves_paths: origin_path.is_some_and(|to| to.template.keeps_end_of_path()),
+            },
             challenge: challenge.unwrap_or(false),
             job: layers.iter().find_map(|layer| layer.job.clone()).flatten(),
             count,
@@ -238,6 +268,7 @@ impl Layer {
             expires: expires.map(Duration::from),
             error_pages: layers.iter().flat_map(|layer| layer.error_pages.iter().cloned()).collect(),
             pool: pool.map(|pool| pool.id),
+            has_own_pool: answering.is_some_and(|layer| layer.route_index.is_some() && layer.pool.is_some()),
             assets,
             handler,
             files,

@@ -20,7 +20,10 @@ use crate::prefilter::Prefilter;
 use crate::rules::{Layer, Rules};
 use crate::template::Destination;
 use crate::value::{Extension, HostPattern, PathPrefix, Pattern};
-use crate::{Certificate, Cron, Guard, Handler, Names, Networks, OriginPrefix, ViewsApi, WriteRule};
+use crate::{
+    Certificate, Cron, DocumentRoot, Guard, Handler, IdentityHeaders, Names, OriginPrefix, ViewsApi,
+    WriteRule,
+};
 
 /// How many combinations of routes a site keeps merged. Any further one is merged for each request.
 const MAX_COMBINATIONS: usize = 1024;
@@ -55,6 +58,9 @@ pub struct Sites {
 pub struct Site {
     /// The site's index in the file.
     pub id: usize,
+    /// The headers that no client may send here, because a `forward_auth` sets them.
+    pub identity_headers: IdentityHeaders,
+    has_internal_route: bool,
     own: SiteSettings,
     layer: Layer,
     rules: Arc<Rules>,
@@ -96,6 +102,8 @@ pub struct Routed<'a, 'r> {
     pub path: Cow<'r, [u8]>,
     /// What to ask the origin for, if a rewrite or `origin_path` has changed that.
     pub rewritten: Option<Box<Destination>>,
+    /// Whether an `internal` route matches the URL before any rewrite, so that no client may ask for it.
+    pub is_internal_url: bool,
 }
 
 /// Why a request cannot be routed.
@@ -192,6 +200,30 @@ impl Sites {
         Ok(())
     }
 
+    /// Sets each site's `identity_headers`, once all sites have been added. An application trusts those headers
+    /// whichever site a request has come through, so they are also removed on the other sites that use its pool.
+    pub(crate) fn find_identity_headers(&mut self) {
+        let pools = |site: &Site| -> Vec<usize> {
+            site.layers().filter_map(|layer| Some(layer.pool.as_ref()?.as_ref()?.id.0)).collect()
+        };
+        let mut guarded = Vec::new();
+        for site in &self.sites {
+            for guard in site.layers().flat_map(|layer| &layer.guards) {
+                if let Guard::ForwardAuth(service) = &**guard {
+                    guarded.push((site.id, pools(site), service.clone()));
+                }
+            }
+        }
+        for site in &mut self.sites {
+            let own = pools(site);
+            for (id, theirs, service) in &guarded {
+                if *id == site.id || theirs.iter().any(|pool| own.contains(pool)) {
+                    site.identity_headers.add(&service.headers);
+                }
+            }
+        }
+    }
+
     /// The memory to set aside for the sites, their routes and their patterns.
     pub fn footprint(&self) -> usize {
         let matchers = || self.sites.iter().flat_map(|site| &site.routes).map(|route| &route.matcher);
@@ -241,9 +273,12 @@ impl Site {
             rules: OnceLock::new(),
             layer: own,
         };
+        let has_internal_route = routes.iter().any(|(_, own)| own.is_internal);
         let routes = routes.into_iter().map(route).collect();
         Self {
             id: 0,
+            identity_headers: IdentityHeaders::default(),
+            has_internal_route,
             own,
             rules: Arc::new(Layer::merge(&[&layer], &[])),
             layer,
@@ -261,8 +296,8 @@ impl Site {
     #[inline]
     pub fn route<'r>(&self, input: &RouteInput<'r>) -> Result<Routed<'_, 'r>, RouteError> {
         let sent = url::split_target(input.target).0.as_bytes();
-        let mut routed =
-            Routed { rules: Cow::Borrowed(&self.rules), path: url::normalise_path(sent), rewritten: None };
+        let (rules, path) = (Cow::Borrowed(&self.rules), url::normalise_path(sent));
+        let mut routed = Routed { rules, path, rewritten: None, is_internal_url: false };
         if self.routes.is_empty() {
             return Ok(routed);
         }
@@ -271,12 +306,14 @@ impl Site {
             // The origin gets the path as it was sent, and may resolve `/private/../` differently.
             for path in &url::other_readings(sent) {
                 let matching = self.matching(MatchInput { input, path, is_rewritten: false }, &mut guarding);
+                routed.is_internal_url |= self.has_internal(&matching);
                 guarding.extend(matching);
             }
         }
         loop {
             let stage = MatchInput { input, path: &routed.path, is_rewritten: routed.rewritten.is_some() };
             let matching = self.matching(stage, &mut guarding);
+            routed.is_internal_url |= applying.is_empty() && self.has_internal(&matching);
             let is_rewrite =
                 |index: &u32| matches!(self.layer_of(*index).handler, Some(Handler::Rewrite(..)));
             let first = matching.iter().find(|index| {
@@ -356,6 +393,43 @@ impl Site {
         layers.into_iter().flat_map(|layer| &layer.guards)
     }
 
+    /// Whether an `internal` route matches a further normalised path of a request, such as the real name of its file.
+    #[inline]
+    pub fn is_internal(&self, path: &[u8], input: &RouteInput) -> bool {
+        let stage = MatchInput { input, path, is_rewritten: false };
+        self.has_internal_route && self.has_internal(&self.matching(stage, &mut Indexes::new()))
+    }
+
+    /// Each `root` and `alias` of the routes, and then the site's own.
+    pub fn roots(&self) -> impl Iterator<Item = &DocumentRoot> {
+        self.layers().filter_map(|layer| layer.root.as_ref()?.as_ref())
+    }
+
+    /// The pairs of routes in which the later one's `origin_prefix` or `site_path` also applies to the earlier one's
+    /// pool, although it seems meant for another. Each route is given as a phrase.
+    pub fn misplaced_prefixes(&self) -> Vec<(String, String)> {
+        let pool =
+            |layer: &Layer| layer.pool.as_ref().or(self.layer.pool.as_ref())?.as_ref().map(|pool| pool.id);
+        let mut pairs = Vec::new();
+        for (index, later) in self.routes.iter().enumerate() {
+            let (prefix, site_path) = (later.layer.plain.origin_prefix.path(), &later.layer.plain.site_path);
+            if prefix.is_none() && site_path.is_none() {
+                continue;
+            }
+            for CompiledRoute { matcher, layer, .. } in &self.routes[..index] {
+                let inherits = (prefix.is_some() && layer.plain.origin_prefix.path().is_none())
+                    || (site_path.is_some() && layer.plain.site_path.is_none());
+                let is_for_another = pool(layer) != pool(&later.layer) || prefix == Some("");
+                let has_own_pool =
+                    matches!((&layer.handler, &layer.pool), (Some(Handler::Serve), Some(Some(_))));
+                if has_own_pool && inherits && is_for_another && matcher.may_overlap(&later.matcher) {
+                    pairs.push((matcher.to_string(), later.matcher.to_string()));
+                }
+            }
+        }
+        pairs
+    }
+
     /// The status and body, if a route's `respond` answers this normalised path with an error.
     pub fn refusal_of(
         &self,
@@ -397,6 +471,15 @@ impl Site {
             }
         });
         matching
+    }
+
+    #[inline]
+    fn has_internal(&self, matching: &[u32]) -> bool {
+        self.has_internal_route && matching.iter().any(|index| self.layer_of(*index).is_internal)
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &Layer> {
+        self.routes.iter().map(|route| &*route.layer).chain([&self.layer])
     }
 
     fn layer_of(&self, index: u32) -> &Layer {
@@ -456,16 +539,15 @@ impl CompiledRoute {
 fn vary_layer(conditions: &Conditions, own: &Layer) -> Option<Box<Layer>> {
     let vary: Vec<_> = conditions.headers().map(str::to_owned).collect();
     let is_private = conditions.ask_address()
-        || (!vary.is_empty() && own.guards.iter().any(|guard| guard.is_restricted()));
-    // This guard refuses nobody, but it marks the response `private`.
-    let guards = Vec::from_iter(is_private.then(|| Arc::new(Guard::Deny(Networks::default()))));
+        || (!vary.is_empty() && own.guards.iter().any(|guard| guard.keeps_anyone_out()));
+    let guards = Vec::from_iter(is_private.then(|| Arc::new(Guard::Private)));
     (is_private || !vary.is_empty()).then(|| Box::new(Layer { guards, vary, ..Layer::default() }))
 }
 
 /// The text for [`Layer::asset_routes`].
 fn describe_assets(site: &Layer, routes: &[(Matcher, Box<Layer>)]) -> String {
     let describe = |layer: &Layer| {
-        let is_closed = layer.guards.iter().any(|guard| guard.is_restricted());
+        let is_closed = layer.guards.iter().any(|guard| guard.keeps_anyone_out());
         layer.plain.assets.describe() + if is_closed { "guarded\n" } else { "" }
     };
     let mut text = describe(site);
@@ -532,6 +614,12 @@ impl Matcher {
             .chain(self.pattern.iter().map(ToString::to_string))
             .chain(self.extensions.iter().map(ToString::to_string));
         Some(parts.chain([conditions.text.clone()]).collect::<Vec<_>>().join("\n"))
+    }
+
+    /// Whether both could match one request, as far as their `path` keys tell.
+    fn may_overlap(&self, other: &Self) -> bool {
+        let (Some(own), Some(theirs)) = (&self.path, &other.path) else { return true };
+        own.covers(theirs.as_bytes()) || theirs.covers(own.as_bytes())
     }
 
     fn patterns(&self) -> impl Iterator<Item = &Pattern> {

@@ -14,15 +14,17 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cache::CacheTable;
 use crate::file::PlainSettings;
+use crate::guard::Guard;
 use crate::handler::{Cgi, DocumentRoot, Handler, RouteTemplate};
 use crate::header_edits::HeaderEdits;
 use crate::origin_prefix::OriginPrefix;
 use crate::pool::PoolTable;
+use crate::replacements::Replacements;
 use crate::rules::{FileRules, Layer, PoolChoice};
 
 /// The keys of a pool that say where and when a request runs, but not what it is or which application answers it.
 const HARMLESS_POOL_KEYS: &str = "servers backups balance max_active queue sticky health eject slow_start retries \
-    spool connect_timeout timeout stream_timeout ca nodes protocol workers worker_memory user after ready preload warm \
+    spool connect_timeout timeout stream_timeout ca tls_name tls_verify nodes protocol workers worker_memory user after ready preload warm \
     start_timeout drain_timeout stop_timeout stop_signal max_memory max_requests log \
     php.children php.max_requests php.max_time plone.threads plone.stuck_after plone.backup_every plone.backup_dir \
     plone.keep_backups plone.pack_every plone.keep_history plone.memcached plone.zeo";
@@ -120,11 +122,18 @@ fn describe_layer(layer: &Layer, runs_php: bool) -> String {
         origin_path,
         index,
         trusted_proxies,
+        guards,
         plain:
             PlainSettings {
                 scripts,
                 follow_symlinks,
                 request_headers,
+                origin_redirects,
+                cookie_paths,
+                cookie_domains,
+                // These are only for files, which are never cached.
+                listing: _,
+                default_type: _,
                 // These are hashed as they are after merging.
                 site_path: _,
                 origin_prefix: _,
@@ -145,7 +154,7 @@ fn describe_layer(layer: &Layer, runs_php: bool) -> String {
         fallback: _,
         asset_routes: _,
         // These act on a request before the cache sees it, so its key and its variant tell the difference.
-        guards: _,
+        is_internal: _,
         branch: _,
         own_cookies: _,
         learned_cookies: _,
@@ -153,6 +162,7 @@ fn describe_layer(layer: &Layer, runs_php: bool) -> String {
         job: _,
         // These act on a response after it has left the cache.
         error_pages: _,
+        cors: _,
         vary: _,
         // These are not settings.
         route_index: _,
@@ -169,6 +179,15 @@ fn describe_layer(layer: &Layer, runs_php: bool) -> String {
     line("origin_path", origin_path.as_deref().map(describe_template));
     line("request_headers", request_headers.describe());
     line("trusted_proxies", trusted_proxies.clone());
+    line("origin_redirects", origin_redirects.as_ref().map(Replacements::describe));
+    line("cookie_paths", cookie_paths.as_ref().map(Replacements::describe));
+    line("cookie_domains", cookie_domains.as_ref().map(Replacements::describe));
+    // The other guards add nothing to a request.
+    for guard in guards {
+        if let Guard::ForwardAuth(service) = &**guard {
+            line("forward_auth", Some(service.headers.describe()));
+        }
+    }
     // Without PHP, these only choose files, which are never cached.
     if runs_php {
         line("root", root.as_ref().and_then(Option::as_ref).map(describe_root));

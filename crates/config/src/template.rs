@@ -69,7 +69,8 @@ impl FromStr for UrlTemplate {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let wrong = |help: &str| format!("`{text}` is not a usable destination\n{help}");
-        let (address, fragment) = text.split_once('#').unwrap_or((text, ""));
+        let ascii = url::with_ascii_host(text);
+        let (address, fragment) = ascii.split_once('#').unwrap_or((&ascii, ""));
         let (address, drops_query) = address.strip_suffix('?').map_or((address, false), |rest| (rest, true));
         let (address, query) = address.split_once('?').unwrap_or((address, ""));
         let host_start = address.find("://").filter(|at| !address[..*at].contains('/')).map(|at| at + 3);
@@ -118,6 +119,11 @@ impl UrlTemplate {
 
     pub(crate) fn is_plain_path(&self) -> bool {
         !self.is_absolute() && !self.text.contains(['?', '#'])
+    }
+
+    /// Whether the path ends with text from the request's path, so that the template stands for a whole tree of URLs.
+    pub(crate) fn keeps_end_of_path(&self) -> bool {
+        matches!(self.path.last(), Some(TemplatePart::Rest | TemplatePart::Path | TemplatePart::Group(_)))
     }
 
     pub(crate) fn only_changes_host(&self) -> bool {

@@ -18,7 +18,7 @@ fn pages() -> Vec<(String, String)> {
 #[test]
 fn every_example_is_a_valid_file() {
     let folder = tempfile::tempdir().unwrap();
-    for name in ["public", "cgi-bin"] {
+    for name in ["public", "downloads", "cgi-bin"] {
         std::fs::create_dir(folder.path().join(name)).unwrap();
     }
     std::fs::write(folder.path().join("users"), "").unwrap();

@@ -4,12 +4,15 @@ use forecourt_cache::Reason;
 use forecourt_runtime::{Fault, Log, load_shedding};
 use forecourt_wire::Request;
 
+use crate::request_id;
+
 /// Logs what went wrong with a request. The query is left out, since it may hold a password.
 #[track_caller]
 pub fn warn(log: &Log, request: &Request, reason: Reason, cause: impl std::fmt::Display) {
     let (method, host) = (request.method.as_str(), request.authority().escape_ascii());
     let token = reason.token();
-    log.warn_about(token, format_args!("{token}: {method} {host}{:.300}: {cause}", request.path()));
+    let id = request_id::of(request).map(|id| format!(" (request {id})")).unwrap_or_default();
+    log.warn_about(token, format_args!("{token}: {method} {host}{:.300}: {cause}{id}", request.path()));
 }
 
 /// Logs that the body of a response failed after its head had arrived.

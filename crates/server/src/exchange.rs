@@ -17,6 +17,7 @@ use forecourt_wire::{Method, Request, ResponseHead};
 use crate::error_log;
 use crate::insight::RequestOutcome;
 use crate::pipeline::{Pending, Pipeline, REQUEST_COST, record};
+use crate::request_id;
 use crate::response::{HttpError, Response};
 use crate::slot::ConnectionSlot;
 
@@ -56,6 +57,7 @@ pub async fn run(
     pending: &mut Pending,
 ) {
     let shared = &*pipeline.shared;
+    request_id::ensure(request);
     let (site, client) = (pipeline.site_of(request, pending), pending.client.address);
     let mut charge =
         load_shedding::charge(REQUEST_COST + 2 * request.footprint() + transport.upload_window(request))

@@ -33,6 +33,7 @@ mod pending_purges;
 mod pipeline;
 mod proxy_header;
 mod purge;
+mod request_id;
 mod response;
 mod server;
 mod shared;
@@ -43,6 +44,7 @@ mod streams;
 mod tls;
 mod view_counts;
 mod warnings;
+mod weak_tags;
 
 pub use assets::minify_with;
 pub use background::get_page;

@@ -91,8 +91,8 @@ impl EventLoop {
         while let Some(NewConnection { stream, address, listener, slot }) =
             pipeline.keeping_up(self.inbox.recv()).await
         {
-            let local_ip = || Some(stream.local_addr().ok()?.ip());
-            let peer = Peer::new(address.ip(), local_ip, listener, &pipeline.shared.plan);
+            let our_end = stream.local_addr().ok().map(|own| own.ip());
+            let peer = Peer::new(address, our_end, listener, &pipeline.shared.plan);
             if let Ok(stream) = tokio::net::TcpStream::from_std(stream) {
                 establish::start(&pipeline, stream, peer, slot);
             }

@@ -118,6 +118,7 @@ impl PreparedServer {
             history: History::new(clock.now().0 / 1000).into(),
             live_log: LiveLog::new(shares.live_log, clock.now()),
             fallbacks: Default::default(),
+            weak_tags: Default::default(),
             upkeep: Default::default(),
             started: clock.ticks(),
             successor: Default::default(),

@@ -30,6 +30,7 @@ use crate::memory::MemoryShares;
 use crate::strangers::StrangerChecks;
 use crate::streams::OpenStreams;
 use crate::tls::{self, Tls};
+use crate::weak_tags::WeakTags;
 
 /// A plan with all the state that requests need. A reload makes a new one, and a request keeps the one that
 /// it began with.
@@ -69,6 +70,7 @@ pub struct ProcessState {
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) spooler: Arc<Spooler>,
     pub(crate) file_copies: FileCopies,
+    pub(crate) weak_tags: WeakTags,
     pub(crate) compressor: Compressor,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) views: Arc<Views>,

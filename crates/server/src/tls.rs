@@ -55,7 +55,13 @@ impl Tls {
 
 /// The TLS configuration for connecting to a pool, if it has HTTPS servers.
 pub fn client_config(pool: &PoolPlan) -> Result<Option<Arc<ClientConfig>>, TlsProblem> {
-    pool.speaks(Protocol::Https).then(|| forecourt_tls::client_config(pool.ca.as_deref())).transpose()
+    if !pool.speaks(Protocol::Https) {
+        Ok(None)
+    } else if pool.tls_verify {
+        forecourt_tls::client_config(pool.ca.as_deref()).map(Some)
+    } else {
+        Ok(Some(forecourt_tls::unverified_client_config()))
+    }
 }
 
 /// The problems with the certificates and keys that a plan names, for `forecourt check`.

@@ -3,7 +3,7 @@
 
 use forecourt_config::{Plan, ProxyProtocol, Size};
 
-use crate::memory;
+use crate::{files, memory};
 
 /// The warnings for this plan, as whole sentences.
 pub fn warnings(plan: &Plan) -> Vec<String> {
@@ -27,6 +27,30 @@ pub fn warnings(plan: &Plan) -> Vec<String> {
                 pool.name
             ));
         }
+    }
+    for site in plan.sites.iter() {
+        for (earlier, later) in site.misplaced_prefixes() {
+            warnings.push(format!(
+                "In the site `{}`, the `origin_prefix` or `site_path` of {later} also applies to {earlier}, which sets \
+                 none itself. Give the earlier route its own, or keep the later one apart with `unless`.",
+                site.name()
+            ));
+        }
+        if site.own_rules().files.as_ref().is_some_and(|rules| files::needs_follow_symlinks(rules, b"/", &[]))
+        {
+            warnings.push(format!(
+                "The index file of the site `{}` is a symbolic link that leads out of `root`, so it is not found. \
+                 Set `follow_symlinks = true` to allow that.",
+                site.name()
+            ));
+        }
+    }
+    for pool in plan.pools.iter().filter(|pool| !pool.tls_verify) {
+        warnings.push(format!(
+            "The pool `{}` has `tls_verify = false`, so anyone on the way to its servers can pass for them. \
+             Name their certificate in `ca` instead.",
+            pool.name
+        ));
     }
     let floor = memory::floor(plan);
     if plan.memory < floor {

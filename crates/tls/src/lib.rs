@@ -18,6 +18,7 @@ mod pem;
 mod problem;
 mod schedule;
 mod slot;
+mod verifier;
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
@@ -27,7 +28,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
 pub use acme::AcmeProof;
 pub use certificates::Certificates;
-pub use client::client_config;
+pub use client::{client_config, unverified_client_config};
 pub use files::{check_files, status_of_files};
 pub use names::is_for_acme;
 pub use peers::{AcmePeers, PeerFuture};

@@ -3,12 +3,14 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use forecourt_config::{Endpoint, Protocol, ServerAddress};
+use forecourt_config::{Endpoint, PoolPlan, Protocol, ServerAddress};
 use forecourt_runtime::{Fault, Reader, Socket, event_loop, server_name};
 use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::{TlsConnector, TlsStream};
 
 const MAX_IDLE_PER_SERVER: usize = 256;
@@ -22,6 +24,19 @@ const SURELY_OPEN_MILLIS: u64 = 1000;
 pub struct Connections {
     /// The idle connections by server ID, oldest first.
     idle: RefCell<BTreeMap<u64, Vec<Idle>>>,
+}
+
+/// How a pool connects to its HTTPS servers.
+pub struct OriginTls {
+    connector: TlsConnector,
+    /// The pool's `tls_name` with some port, in the form of a server's address.
+    name: Option<String>,
+}
+
+impl OriginTls {
+    pub(crate) fn new(config: Arc<ClientConfig>, pool: &PoolPlan) -> Self {
+        Self { connector: config.into(), name: pool.tls_name.as_ref().map(|name| format!("{name}:443")) }
+    }
 }
 
 struct Idle {
@@ -68,7 +83,7 @@ impl Connections {
 pub(crate) async fn open(
     address: &ServerAddress,
     routes: &[SocketAddr],
-    tls: Option<&TlsConnector>,
+    tls: Option<&OriginTls>,
 ) -> Result<Reader, Fault> {
     let socket: Socket = match &address.endpoint {
         Endpoint::Tcp(name) => {
@@ -79,7 +94,10 @@ pub(crate) async fn open(
             };
             stream.set_nodelay(true)?;
             match tls.filter(|_| address.protocol == Protocol::Https) {
-                Some(tls) => TlsStream::from(tls.connect(server_name(name)?, stream).await?).into(),
+                Some(tls) => {
+                    let name = server_name(tls.name.as_ref().unwrap_or(name))?;
+                    TlsStream::from(tls.connector.connect(name, stream).await?).into()
+                }
                 None => stream.into(),
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use forecourt_runtime::{Body, Fault, Log, Piece, event_loop, within};
 use forecourt_wire::cgi::{self, ScriptHead};
-use forecourt_wire::{Method, http1};
+use forecourt_wire::{Method, hand_over, http1};
 
 use crate::{Error, OriginResponse};
 
@@ -27,7 +27,10 @@ pub(crate) async fn read_response(
         None => return Err(failure(Fault::TimedOut)),
         Some(head) => head?,
     };
-    let body = if *method == Method::Head || !head.status.allows_body() {
+    let body = if *method == Method::Head
+        || !head.status.allows_body()
+        || hand_over::is_asked_in(&head.headers)
+    {
         // The script may still have work to do, and dropping its output would end it.
         tokio::task::spawn_local(within(
             timeout,

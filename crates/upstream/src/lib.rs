@@ -24,7 +24,7 @@ use forecourt_wire::cgi::CgiVariables;
 use forecourt_wire::{Request, ResponseHead};
 
 pub use cgi::CgiRunner;
-pub use connections::Connections;
+pub use connections::{Connections, OriginTls};
 pub use current::CurrentRequest;
 pub use dispatch::{
     ChallengeCounts, ChallengeEvent, ChallengeStep, ClassStatus, DemandStatus, Occupancy, PoolRefusal,

@@ -8,9 +8,9 @@ use forecourt_config::{PoolPlan, ServerAddress};
 use forecourt_control::Load;
 use forecourt_runtime::Log;
 use forecourt_wire::Clock;
-use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::ClientConfig;
 
+use crate::connections::OriginTls;
 use crate::dispatch::{
     ChallengeEvent, ChallengeStep, HealthChange, Occupancy, OriginServer, PoolRefusal, PoolStatus, Priority,
     RequestEvent,
@@ -26,7 +26,7 @@ const CHALLENGE_WARN_EVERY_MILLIS: u64 = 600_000;
 pub struct Pool {
     pub(crate) plan: PoolPlan,
     pub(crate) state: Arc<PoolState>,
-    pub(crate) tls: Option<TlsConnector>,
+    pub(crate) tls: Option<OriginTls>,
     pub(crate) log: Log,
     /// For each kind of refusal, the tick until which it is not logged again.
     quiet_until: [AtomicU64; PoolRefusal::Challenge as usize + 1],
@@ -36,7 +36,8 @@ impl Pool {
     /// Creates a pool. `tls` is needed if any of its servers speaks HTTPS.
     pub fn new(plan: PoolPlan, tls: Option<Arc<ClientConfig>>, clock: Clock, log: Log) -> Self {
         let state = PoolState::new(&plan, clock);
-        Self { plan, state, tls: tls.map(TlsConnector::from), log, quiet_until: Default::default() }
+        let tls = tls.map(|config| OriginTls::new(config, &plan));
+        Self { plan, state, tls, log, quiet_until: Default::default() }
     }
 
     /// Creates the pool for a reloaded plan. The old and the new pool share the queue and the members, which follow the
@@ -44,7 +45,8 @@ impl Pool {
     pub fn renewed(&self, plan: PoolPlan, tls: Option<Arc<ClientConfig>>) -> Self {
         self.state.with(|dispatcher, now| dispatcher.follow(&plan, now));
         let (state, log) = (self.state.clone(), self.log.clone());
-        Self { plan, state, tls: tls.map(TlsConnector::from), log, quiet_until: Default::default() }
+        let tls = tls.map(|config| OriginTls::new(config, &plan));
+        Self { plan, state, tls, log, quiet_until: Default::default() }
     }
 
     pub fn plan(&self) -> &PoolPlan {

@@ -8,9 +8,8 @@ use forecourt_wire::cgi::{self, CgiVariables};
 use forecourt_wire::fastcgi::{self, RecordDecoder, RecordEvent};
 use forecourt_wire::http1::{self, Framing};
 use forecourt_wire::{Method, Request, Status, name, url};
-use tokio_rustls::TlsConnector;
 
-use crate::connections;
+use crate::connections::{self, OriginTls};
 
 /// How much of the response is read. An application logs an error if we hang up before it has finished.
 const MAX_BODY: usize = 1 << 20;
@@ -30,11 +29,7 @@ pub(crate) enum ProbeFailure {
 }
 
 /// Runs one health check, in HTTP or FastCGI. The error says what was wrong.
-pub async fn probe(
-    address: &ServerAddress,
-    health: &Health,
-    tls: Option<&TlsConnector>,
-) -> Result<(), String> {
+pub async fn probe(address: &ServerAddress, health: &Health, tls: Option<&OriginTls>) -> Result<(), String> {
     run(address, &[], health, tls).await.map(drop).map_err(|failure| failure.to_string())
 }
 
@@ -47,7 +42,7 @@ pub(crate) async fn run(
     address: &ServerAddress,
     routes: &[SocketAddr],
     health: &Health,
-    tls: Option<&TlsConnector>,
+    tls: Option<&OriginTls>,
 ) -> Result<Vec<u8>, ProbeFailure> {
     let timeout = health.timeout.0;
     let connected = tokio::time::timeout(timeout, connections::open(address, routes, tls)).await;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use forecourt_config::{Balance, Protocol, WorkerGroup};
 use forecourt_runtime::{Body, Fault, Piece, Reader, load_shedding, within};
-use forecourt_wire::{Method, http1};
+use forecourt_wire::{Method, Name, Request, hand_over, http1, name};
 use futures_util::TryStreamExt;
 
 use crate::connections::{self, Connections};
@@ -72,11 +72,13 @@ impl Pool {
             let error = match self.send_on(lease, connections, outgoing, can_resend).await {
                 Ok(answer) if can_resend && self.awaits_body(&answer, outgoing) => {
                     match Box::pin(with_body(answer, &server)).await {
-                        Ok(answer) => return self.accept(answer, &server, uploaded, times()),
+                        Ok(answer) => {
+                            return self.accept(answer, outgoing.request, &server, uploaded, times());
+                        }
                         Err(error) => error,
                     }
                 }
-                Ok(answer) => return self.accept(answer, &server, uploaded, times()),
+                Ok(answer) => return self.accept(answer, outgoing.request, &server, uploaded, times()),
                 Err(Error::HungUp(origin)) if self.has_outrun_php(times()) => Error::TimedOut(origin),
                 Err(error) => error,
             };
@@ -140,19 +142,23 @@ impl Pool {
             && outgoing.request.method != Method::Head
             && !answer.body.is_buffered()
             && answer.body.length().is_some_and(|length| length <= MAX_AWAITED)
+            && !hand_over::is_asked_in(&answer.head.headers)
     }
 
     #[inline]
     fn accept(
         &self,
         mut answer: OriginResponse,
+        request: &Request,
         server: &OriginServer,
         uploaded: Option<u64>,
         times: OriginTimes,
     ) -> Result<OriginResponse, Error> {
         // A 500 concerns one page. A visitor who knows of such a page must not be able to eject servers with it.
         if matches!(answer.head.status.0, 502..=504) {
-            self.note(server, RequestEvent::Failed);
+            if !is_about_one_page(&answer, request, server) {
+                self.note(server, RequestEvent::Failed);
+            }
         } else if server.is_suspect.load(Relaxed) {
             self.note(server, RequestEvent::Answered);
         }
@@ -251,6 +257,18 @@ impl Pool {
             }
         }
     }
+}
+
+/// Whether a 503 is an application's error page for one broken URL, which says nothing about its server. Zope gives
+/// that status to a `KeyError`. For other applications, it shows when the same path fails again.
+fn is_about_one_page(answer: &OriginResponse, request: &Request, server: &OriginServer) -> bool {
+    let headers = &answer.head.headers;
+    if answer.head.status.0 != 503 || headers.has(name::RETRY_AFTER) || answer.body.length() == Some(0) {
+        return false;
+    }
+    let path = xxhash_rust::xxh3::xxh3_64(request.path().as_bytes()) as u32;
+    headers.get(Name::new("X-Powered-By")).is_some_and(|software| software.starts_with(b"Zope"))
+        || server.last_unavailable_path.swap(path, Relaxed) == path
 }
 
 async fn with_body(answer: OriginResponse, server: &OriginServer) -> Result<OriginResponse, Error> {

@@ -7,6 +7,7 @@
 pub mod cgi;
 pub mod cookie;
 pub mod fastcgi;
+pub mod hand_over;
 pub mod http1;
 pub mod name;
 pub mod range;

@@ -42,7 +42,7 @@ pub struct Url {
 pub enum UrlError {
     #[error("a URL starts with http:// or https://")]
     Scheme,
-    #[error("the URL has no valid host name (write an international name in its xn-- form)")]
+    #[error("the URL has no valid host name")]
     Host,
 }
 
@@ -50,7 +50,8 @@ impl Url {
     /// Reads a URL as a program or a person writes it. Spaces and letters outside ASCII are escaped, as a browser
     /// would send them.
     pub fn parse(text: &str) -> Result<Self, UrlError> {
-        let (scheme, authority, target) = split_absolute(text.trim())?;
+        let text = with_ascii_host(text.trim());
+        let (scheme, authority, target) = split_absolute(&text)?;
         Ok(Self { scheme, authority: authority.to_ascii_lowercase(), target: escape_target(target) })
     }
 
@@ -89,6 +90,45 @@ impl Url {
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}{}", self.scheme.as_str(), self.authority, self.target)
+    }
+}
+
+/// A host name as browsers send it: `Bücher.example` becomes `xn--bcher-kva.example` (RFC 5891).
+///
+/// Returns `None` for a name that needs Unicode's tables to be normalised, such as one with a separate accent. Guessing
+/// there would give a name that no browser asks for.
+pub fn ascii_host(name: &str) -> Option<String> {
+    let needs_tables = |letter: char| {
+        letter.is_whitespace()
+            || letter.is_control()
+            || matches!(letter, '\u{a0}'..='\u{b6}' | '\u{300}'..='\u{36f}' | '\u{1100}'..='\u{11ff}')
+            || matches!(letter, '\u{2000}'..='\u{218f}' | '\u{3099}' | '\u{309a}' | '\u{fb00}'..='\u{ffff}')
+    };
+    let label = |label: &str| {
+        let lower: String = label.chars().flat_map(char::to_lowercase).collect();
+        if lower.is_ascii() {
+            Some(lower)
+        } else if lower.contains(needs_tables) || lower.contains('*') {
+            None
+        } else {
+            Some(format!("xn--{}", idna::punycode::encode_str(&lower)?))
+        }
+    };
+    if name.len() > 1024 {
+        return None;
+    }
+    Some(name.split(['.', '\u{3002}']).map(label).collect::<Option<Vec<_>>>()?.join("."))
+}
+
+/// A URL whose host, if it is an international name, is written as [`ascii_host`] gives it.
+pub fn with_ascii_host(url: &str) -> Cow<'_, str> {
+    let Some((scheme, rest)) = url.split_once("://").filter(|(scheme, _)| !scheme.contains('/')) else {
+        return url.into();
+    };
+    let (host, rest) = rest.split_at(rest.find([':', '/', '?', '#', '$']).unwrap_or(rest.len()));
+    match Some(host).filter(|host| !host.is_ascii()).and_then(ascii_host) {
+        Some(host) => format!("{scheme}://{host}{rest}").into(),
+        None => url.into(),
     }
 }
 
@@ -290,6 +330,20 @@ mod tests {
         assert_eq!(Url::parse("https://[::1]:8?q").unwrap().target, "/?q");
         assert_eq!(Url::parse("ftp://a/"), Err(UrlError::Scheme));
         assert_eq!(Url::parse("http://user@a/"), Err(UrlError::Host));
+    }
+
+    #[test]
+    fn international_names_become_what_a_browser_sends() {
+        for (name, sent) in [
+            ("B\u{dc}cher.example", "xn--bcher-kva.example"),
+            ("*.fa\u{df}.de", "*.xn--fa-hia.de"),
+            ("\u{4f8b}\u{3048}\u{3002}\u{30c6}\u{30b9}\u{30c8}", "xn--r8jz45g.xn--zckzah"),
+        ] {
+            assert_eq!(ascii_host(name).as_deref(), Some(sent));
+        }
+        assert_eq!(ascii_host("bu\u{308}cher.example"), None);
+        let url = Url::parse("https://b\u{fc}cher.example:8443/\u{fc}").unwrap();
+        assert_eq!(url.to_string(), "https://xn--bcher-kva.example:8443/%C3%BC");
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use forecourt_config::CachePolicy;
 use forecourt_wire::cookie::SetCookie;
-use forecourt_wire::{Headers, Name, ResponseHead, Status, Timestamp, name};
+use forecourt_wire::{Headers, Name, ResponseHead, Status, Timestamp, hand_over, name};
 use serde::{Deserialize, Serialize};
 
 use super::directives::Directives;
@@ -144,6 +144,13 @@ pub fn admit<'a>(
     let has_life = expires > born;
     let (grace, outage_grace) = grace_periods(policy, &directives, anonymous, has_life);
     let mut lifetime = Lifetime { born, expires, grace, outage_grace };
+    // An error page is kept only for as long as the origin itself allows. A stale one is no use to anybody.
+    if head.status.is_outage() {
+        if overruled || !lifetime.is_fresh(now) {
+            return Err(Reason::Status);
+        }
+        (lifetime.grace, lifetime.outage_grace) = (0, 0);
+    }
     let time_limit = reports::max_age(headers);
     if let Some(limit) = time_limit {
         // The application has counted from some moment during its render, which is not before we asked.
@@ -206,6 +213,9 @@ fn check_permission(query: &Query, head: &ResponseHead, directives: &Directives)
         matches!(status.0, 100..200 | 206 | 304 | 407 | 408 | 411..=413 | 416 | 417 | 428 | 429 | 431);
     if is_about_request || (directives.must_understand && !is_understood) {
         return Err(Reason::Status);
+    }
+    if hand_over::is_asked_in(&head.headers) {
+        return Err(Reason::HandedOver);
     }
     if head.is_event_stream() {
         return Err(Reason::Stream);

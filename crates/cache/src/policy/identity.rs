@@ -11,8 +11,8 @@ use forecourt_config::CachePolicy;
 use forecourt_wire::cookie::cookies;
 use forecourt_wire::{Headers, Name, name, syntax};
 
-use super::Vary;
 use super::directives::Directives;
+use super::{Vary, authenticated};
 use crate::Reason;
 
 /// A header whose name holds one of these is taken for a credential.
@@ -80,7 +80,8 @@ pub fn has_credential(headers: &Headers, policy: &CachePolicy) -> bool {
 #[cold]
 fn is_harmless(name: &[u8], policy: &CachePolicy) -> bool {
     let lower = name.to_ascii_lowercase();
-    memchr::memmem::find(&lower, b"srf").is_some() || policy.harmless_headers.contains(&lower)
+    let is_listed = policy.harmless_headers.contains(&lower) && Name::from_bytes(name) != authenticated::MARK;
+    is_listed || memchr::memmem::find(&lower, b"srf").is_some()
 }
 
 /// The cookie that holds the pass from a challenge. The name of the one with its proof of work begins like this too.
@@ -147,7 +148,8 @@ pub(crate) fn check_identity_in_vary(
     vary: Vary,
 ) -> Result<(), Reason> {
     let is_learned = |name| CookieKind::of(name, policy) == CookieKind::Learned;
-    if request.iter().any(|(name, _)| is_credential(name, policy) && !vary.lists(name)) {
+    let is_in_variant = |name| vary.lists(name) || authenticated::is_vouched(request, name);
+    if request.iter().any(|(name, _)| is_credential(name, policy) && !is_in_variant(name)) {
         Err(Reason::Credential)
     } else if !vary.lists(name::COOKIE) && cookies(request).any(|cookie| is_learned(cookie.name)) {
         Err(Reason::OriginCookie)

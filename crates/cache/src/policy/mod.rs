@@ -11,6 +11,7 @@ mod negotiation;
 mod query;
 mod vary;
 
+pub mod authenticated;
 pub mod compression;
 pub mod reports;
 pub mod tags;

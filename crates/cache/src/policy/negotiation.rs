@@ -11,6 +11,17 @@ use forecourt_wire::{Headers, Name, name, syntax};
 use smallvec::SmallVec;
 
 const ANY_PAGE: &[u8] = b"text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8";
+/// How the first choice of a browser begins, for a page and for what it embeds.
+const FOR_BROWSERS: [&str; 8] = [
+    "text/html",
+    "application/xhtml",
+    "text/css",
+    "image/",
+    "audio/",
+    "video/",
+    "font/",
+    "application/font-",
+];
 /// What follows each of the languages that are kept.
 const WEIGHTS: [&[u8]; 3] = [b"", b";q=0.9", b";q=0.8"];
 const MAX_READ: usize = 16;
@@ -28,22 +39,54 @@ pub fn names(policy: &CachePolicy) -> impl Iterator<Item = Name<'static>> + use<
 
 /// The normalised value of one of the fields in [`names`].
 pub fn value(name: Name, headers: &Headers, policy: &CachePolicy) -> FieldValue {
-    let mut value =
-        if name == name::ACCEPT { accept(headers) } else { language(headers, &policy.key_languages) };
+    if name == name::ACCEPT {
+        return accept(headers);
+    }
+    let mut value = language(headers, &policy.key_languages);
     value.make_ascii_lowercase();
     value
 }
 
-/// Keeps a single specific type, which is how a program asks. A client that lists several types or accepts
-/// any is treated as a browser.
+/// Gives all browsers one value, and keeps what a program asks for.
 fn accept(headers: &Headers) -> FieldValue {
-    let mut types = headers.list(name::ACCEPT).map(|member| syntax::split_once(member, b';').0);
-    match (types.next(), types.next()) {
-        (Some(only), None) if !only.contains(&b'*') && !only.eq_ignore_ascii_case(b"text/html") => {
-            only.into()
-        }
-        _ => ANY_PAGE.into(),
+    let mut members = headers.list(name::ACCEPT);
+    let Some(first) = members.next().filter(|first| !first.eq_ignore_ascii_case(b"text/html")) else {
+        return ANY_PAGE.into();
+    };
+    let (media_type, parameters) = syntax::split_once(first, b';');
+    let is_trivial = |text: &[u8]| {
+        !text.contains(&b';')
+            && ["q=", "charset="].iter().any(|name| syntax::starts_with_ignore_case(text, name))
+    };
+    if members.next().is_none() && parameters.is_none_or(is_trivial) {
+        let is_specific = !media_type.contains(&b'*') && !media_type.eq_ignore_ascii_case(b"text/html");
+        let mut value = FieldValue::from_slice(if is_specific { media_type } else { ANY_PAGE });
+        value.make_ascii_lowercase();
+        value
+    } else if is_from_browser(headers) {
+        ANY_PAGE.into()
+    } else {
+        headers.joined(name::ACCEPT).unwrap_or_default().into()
     }
+}
+
+/// Whether a client that lists several types likes any type as much as its first choice, or has as that choice a page
+/// or something that a page embeds.
+fn is_from_browser(headers: &Headers) -> bool {
+    let (mut choice, mut best, mut for_any) = (&b""[..], 0, 0);
+    for member in headers.list(name::ACCEPT).take(MAX_READ) {
+        // The weight is the last parameter, and may follow others such as `profile`.
+        let last = &member[member.iter().rposition(|byte| *byte == b';').unwrap_or(member.len())..];
+        let has_weight =
+            syntax::split_once(last, b';').1.is_some_and(|text| syntax::starts_with_ignore_case(text, "q="));
+        let weight = if has_weight { syntax::split_weight(last).1 } else { 1000 };
+        if member.starts_with(b"*/*") {
+            for_any = weight;
+        } else if weight > best {
+            (choice, best) = (member, weight);
+        }
+    }
+    for_any >= best || FOR_BROWSERS.iter().any(|start| syntax::starts_with_ignore_case(choice, start))
 }
 
 /// The client's best match among `offered`, or else the first of those. If `offered` has `*`, the result is
@@ -93,6 +136,25 @@ mod tests {
         };
         assert_eq!(cut(&cut(sent)), cut(sent));
         cut(sent)
+    }
+
+    #[test]
+    fn browsers_share_one_accept_and_a_program_keeps_its_own() {
+        let sent_on =
+            |sent: &str| String::from_utf8(accept(&Headers::from_iter([("Accept", sent)])).to_vec()).unwrap();
+        for browser in
+            ["text/css,*/*;q=0.1", "image/avif,image/webp,image/*,*/*;q=0.8", "*/*", "a/b;q=0.5, text/html"]
+        {
+            assert_eq!(sent_on(browser).as_bytes(), ANY_PAGE, "{browser}");
+        }
+        for program in [
+            "application/activity+json, application/ld+json, text/html;q=0.1",
+            "application/ld+json; profile=\"https://www.w3.org/ns/activitystreams\"",
+            "text/html;q=0.1, application/ld+json; profile=\"a\"; q=0.9",
+            "application/rss+xml, application/atom+xml, */*;q=0.1",
+        ] {
+            assert_eq!(sent_on(program), program);
+        }
     }
 
     #[test]

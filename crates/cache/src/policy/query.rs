@@ -9,7 +9,7 @@ use forecourt_wire::{AcceptEncoding, Coding, Headers, Method, Name, Request, Tim
 
 use super::directives::Directives;
 use super::identity::{self, CookieKind};
-use super::{Lifetime, Vary, negotiation};
+use super::{Lifetime, Vary, authenticated, negotiation};
 use crate::Reason;
 use crate::key::{self, Key};
 
@@ -214,8 +214,11 @@ pub fn is_personal(headers: &Headers, policy: &CachePolicy) -> bool {
 
 /// A copy of the headers without credentials, and without any cookies but those in the key.
 pub fn without_credentials(headers: &Headers, policy: &CachePolicy) -> Headers {
+    let is_vouched = |name: Name| authenticated::is_vouched(headers, name);
     let mut headers = headers.clone();
-    headers.retain(|name, _| name != name::AUTHORIZATION && !identity::is_credential(name, policy));
+    headers.retain(|name, _| {
+        name != name::AUTHORIZATION && !identity::is_credential(name, policy) && !is_vouched(name)
+    });
     keep_key_cookies(&mut headers, policy);
     headers
 }

@@ -4,7 +4,7 @@ use forecourt_wire::cookie::cookies;
 use forecourt_wire::{Headers, Name, name, syntax};
 use smallvec::SmallVec;
 
-use super::{Query, Visitor, negotiation};
+use super::{Query, Visitor, authenticated, negotiation};
 use crate::Reason;
 
 /// The names in a response's `Vary`: in lower case, sorted, and joined by commas.
@@ -29,7 +29,8 @@ impl Vary<'_> {
         let (mut names, compress) = (Vec::new(), query.policy.compress);
         let members =
             response.all(name::VARY).flat_map(|line| line.split(|byte| matches!(byte, b',' | b' ' | b'\t')));
-        let keyed = query.policy.key_headers.iter().map(String::as_bytes);
+        let user = query.headers.has(authenticated::MARK).then_some(authenticated::MARK.as_bytes());
+        let keyed = query.policy.key_headers.iter().map(String::as_bytes).chain(user);
         for name in members.filter(|member| !member.is_empty()).chain(keyed).map(Name::from_bytes) {
             if PER_CLIENT.contains(&name) || !syntax::is_token(name.as_bytes()) {
                 return Err(Reason::VaryAll);

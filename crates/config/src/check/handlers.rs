@@ -174,7 +174,7 @@ fn route_template(
     Ok(Arc::new(RouteTemplate { template: template.clone(), matcher: matcher.clone() }))
 }
 
-fn timeout(own: Option<Span>, default: Duration, span: Range<usize>) -> Result<Duration, Problem> {
+pub(super) fn timeout(own: Option<Span>, default: Duration, span: Range<usize>) -> Result<Duration, Problem> {
     own.map_or(Ok(default), |own| super::timeout(&Spanned::new(span, own)))
 }
 

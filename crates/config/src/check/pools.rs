@@ -83,6 +83,8 @@ fn pool(name: &str, spanned: &Spanned<PoolTable>, file: &File, folder: &Path) ->
         timeout: timeout(&table.timeout)?,
         stream_timeout: timeout(&table.stream_timeout)?,
         ca: table.ca.as_ref().map(|path| folder.join(path)),
+        tls_name: table.tls_name.as_ref().map(|name| name.get_ref().to_string()),
+        tls_verify: table.tls_verify.unwrap_or(true),
         script_root: table.script_root.clone(),
         group,
         pending_purges: plone.as_ref().map(Plone::pending_purges),
@@ -92,6 +94,15 @@ fn pool(name: &str, spanned: &Spanned<PoolTable>, file: &File, folder: &Path) ->
     if pool.is_fastcgi() && (pool.speaks(Protocol::Http) || pool.speaks(Protocol::Https)) {
         return Err(Problem::at(span, format!("the pool `{name}` has both FastCGI and HTTP servers"))
             .help("give each kind a pool of its own"));
+    }
+    if let Some(tls_name) = &table.tls_name {
+        if tls_name.get_ref().as_str().contains('*') {
+            return Err(Problem::at(tls_name.span(), "`tls_name` is one name, and cannot have a `*`"));
+        }
+        if !pool.speaks(Protocol::Https) {
+            return Err(Problem::at(tls_name.span(), format!("the pool `{name}` has no HTTPS server"))
+                .help("write its servers with https://, or leave `tls_name` out"));
+        }
     }
     Ok(pool)
 }

@@ -10,11 +10,12 @@ use forecourt_wire::url::Scheme;
 
 use super::handlers::{key, only_one, redirect_or_respond};
 use crate::condition::Conditions;
+use crate::cors::{Cors, CorsTable};
 use crate::file::{ErrorPages, File, RouteKeys, RouteTable, Settings, SiteKeys, SiteTable};
 use crate::problem::{Problem, closest};
 use crate::rules::{ErrorPage, Layer, PoolChoice};
 use crate::sites::Matcher;
-use crate::value::{List, Spanned, Statuses};
+use crate::value::{List, Short, Spanned, Statuses};
 use crate::{
     Certificate, CertificateFiles, Cgi, DocumentRoot, Handler, HostPattern, JobQueue, Names, PoolId,
     PoolPlan, Site, SiteSettings, Sites, Size, stamp,
@@ -85,6 +86,7 @@ impl<'a> SiteChecker<'a> {
                 Problem::at(hosts.span(), format!("`{host}` belongs to an earlier site already"))
             })?;
         }
+        sites.find_identity_headers();
         Ok(sites)
     }
 
@@ -188,6 +190,7 @@ impl<'a> SiteChecker<'a> {
             extensions,
             when,
             unless,
+            internal,
             alias,
             mount,
             cgi,
@@ -216,11 +219,12 @@ impl<'a> SiteChecker<'a> {
         }
         let mut layer = self.layer(route.settings(), &matcher)?;
         self.add_route_handler(route, &matcher, &mut layer)?;
+        layer.is_internal = *internal == Some(true);
         Ok((matcher, Box::new(layer)))
     }
 
     fn layer(&mut self, settings: Settings, matcher: &Matcher) -> Result<Layer, Problem> {
-        let Settings { pool, root, index, fallback, redirect, respond, job, error_page, plain, guards } =
+        let Settings { pool, root, index, fallback, redirect, respond, cors, job, error_page, plain, guards } =
             settings;
         let answers =
             [key("redirect", redirect), key("respond", respond), key("pool", pool).or(key("root", root))];
@@ -238,6 +242,7 @@ impl<'a> SiteChecker<'a> {
             fallback: fallback.as_ref().map(fallback_path).transpose()?,
             plain,
             guards: self.guards(guards)?,
+            cors: cors.as_ref().map(checked_cors).transpose()?,
             job: job.as_ref().map(|job| self.job(job)).transpose()?,
             error_pages: error_page.as_ref().map_or(Ok(Vec::new()), |pages| self.error_pages(pages))?,
             branch: matcher.branch(),
@@ -325,6 +330,11 @@ fn read_error_page(path: &Path) -> std::io::Result<ErrorPage> {
         _ => "text/html",
     };
     Ok(ErrorPage { media_type, content: content.into() })
+}
+
+fn checked_cors(table: &Spanned<Short<CorsTable>>) -> Result<Option<Arc<Cors>>, Problem> {
+    let cors = table.get_ref().check().map_err(|message| Problem::at(table.span(), message))?;
+    Ok(cors.map(Arc::new))
 }
 
 fn index_names(list: &Spanned<List<String>>) -> Result<Vec<String>, Problem> {

@@ -33,7 +33,7 @@ impl FromStr for HostPattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let lower = text.trim_end_matches('.').to_ascii_lowercase();
+        let lower = url::ascii_host(text.trim_end_matches('.')).unwrap_or_default();
         let lower = if lower.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{lower}]") } else { lower };
         let name = lower.strip_prefix("*.").unwrap_or(&lower).as_bytes();
         let is_name = name.first().is_some_and(|first| *first != b'.') && url::is_authority(name);
@@ -42,7 +42,7 @@ impl FromStr for HostPattern {
         }
         let meant = url::Url::parse_typed(text);
         let help = match meant {
-            _ if !text.is_ascii() => "write an international name in its xn-- form".to_owned(),
+            Err(_) if !text.is_ascii() => "write this international name in its xn-- form".to_owned(),
             Ok(meant) if !text.starts_with('.') => {
                 format!("did you mean `{}`? It matches on every port", meant.host())
             }

@@ -188,6 +188,7 @@ mod tests {
             "url,views\nhttp://a/1,10\n,\n\"http://a/2,3\",5",
             "Top pages, March\n\nTitle,URL\n\"Two\nlines, \"\"quoted\"\"\",http://a/1\nNext, \"http://a/2,3\"",
             "url,title\nhttp://a/1,\"never closed\n\"http://a/2,3\",next",
+            "sep=,\r\nTitle,URL\r\nOne,http://a/1\r\nTwo,\"http://a/2,3\"",
             "Page;Address\n\"Home; sweet\";http://a/1\n;http://a/2,3",
         ] {
             assert_eq!(texts(table.as_bytes()), ["http://a/1", "http://a/2,3"], "{table}");

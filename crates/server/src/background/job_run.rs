@@ -115,7 +115,9 @@ async fn try_job(pipeline: &Rc<Pipeline>, id: JobId, queue: &JobQueue, source: J
         return JobTry::failed(JobFailure::Gone, None);
     };
     // The route may have become a mount meanwhile.
-    action::clean(&mut request, &client, &route);
+    if matches!(route.rules.handler, Handler::Mount(_)) {
+        action::clean(&mut request, &client, &route);
+    }
     if source == JobSource::CacheOnly {
         request.headers.set(name::CACHE_CONTROL, "only-if-cached");
     }

@@ -14,8 +14,9 @@ use super::{ClientInfo, FORWARDING};
 const PROXY_ONLY: [&str; 6] =
     ["forwarded", "front-end-https", "surrogate-capability", "x-forwarded", "x-real-ip", "x-url-scheme"];
 /// Headers that are never passed on. Applications trust these too, but a proxy in front of us forwards them as its
-/// client wrote them.
-const NEVER_PASSED: [&str; 4] = ["proxy", "x-lscache", "x-original-url", "x-rewrite-url"];
+/// client wrote them. The first is the cache's mark on a request that has passed `forward_auth`.
+const NEVER_PASSED: [&str; 5] =
+    ["forecourt-auth-identity", "proxy", "x-lscache", "x-original-url", "x-rewrite-url"];
 
 /// The `Host` for an HTTP/1.0 request that has none, as is usual for health checks. Many origins refuse an empty one.
 const DEFAULT_HOST: &[u8] = b"localhost";

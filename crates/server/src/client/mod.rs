@@ -98,6 +98,16 @@ impl ClientInfo {
         Self { is_fragment: true, ..self }
     }
 
+    /// The client's port, or zero if the client is behind a proxy.
+    pub fn port(&self) -> u16 {
+        if self.address == self.peer.address { self.peer.port } else { 0 }
+    }
+
+    /// The address of ours that the request has come to. For a request of our own, that is loopback.
+    pub fn server_address(&self) -> IpAddr {
+        self.peer.our_end.unwrap_or(Ipv4Addr::LOCALHOST.into())
+    }
+
     /// Whether a retired server sends this request in its own name, which it does only to pass purges on.
     pub fn is_retired_server(&self) -> bool {
         self.peer.is_relay
@@ -111,7 +121,8 @@ impl ClientInfo {
             .map(|flag| if flag { 'y' } else { 'n' });
         let (scheme, port, flags) =
             (self.scheme.as_str(), listener.http3_port.unwrap_or(0), String::from_iter(flags));
-        headers.set(RELAYED_FOR, format!("{} {address} {scheme} {port} {flags}", self.address));
+        let ends = format!("{} {}", self.peer.port, self.server_address());
+        headers.set(RELAYED_FOR, format!("{} {address} {scheme} {port} {flags} {ends}", self.address));
     }
 
     /// Reads and removes the header that [`ClientInfo::write_for_successor`] added to a stored request.
@@ -131,7 +142,10 @@ impl ClientInfo {
             let [is_this_machine, is_trusted, is_forwarded, is_encrypted] =
                 words.next()?.as_bytes().first_chunk()?.map(|flag| flag == b'y');
             let listener = Listener { is_encrypted, http3_port: Some(port).filter(|port| *port != 0) };
-            let peer = Peer { address, is_this_machine, is_trusted, listener, ..Peer::NOBODY };
+            // Version 0.1 does not write these two.
+            let port = words.next().and_then(|word| word.parse().ok()).unwrap_or(0);
+            let our_end = words.next().and_then(|word| word.parse().ok());
+            let peer = Peer { address, port, our_end, is_this_machine, is_trusted, listener, ..Peer::NOBODY };
             Some(Self::of_client(client, scheme, peer, is_forwarded))
         };
         *self = read().unwrap_or(Self { peer: Peer::NOBODY, ..*self });
@@ -182,7 +196,8 @@ impl ClientInfo {
         };
         self.scheme = stated(name::X_FORWARDED_PROTO, "proto").and_then(Scheme::parse).unwrap_or(self.scheme);
         let host = stated(name::X_FORWARDED_HOST, "host")
-            .filter(|host| url::is_authority(host) && Some(*host) != headers.get(name::HOST));
+            .filter(|host| url::is_authority(host) && Some(*host) != headers.get(name::HOST))
+            .filter(|host| may_replace_host(headers.get(name::HOST).unwrap_or_default(), host, plan));
         if let Some(host) = host.map(<[u8]>::to_vec) {
             headers.set(name::HOST, host);
         }
@@ -199,6 +214,19 @@ impl RouteClient for ClientInfo {
             || request.headers.list(name::CONNECTION).any(|own| Name::from_bytes(own) == name);
         self.may_pass(name.as_bytes()) && (name == name::UPGRADE || name == name::HOST || !is_for_this_hop())
     }
+}
+
+/// Whether the host in a trusted proxy's forwarding header may take the place of `Host`.
+///
+/// A proxy that keeps the visitor's `Host` often passes the visitor's own `X-Forwarded-Host` on as well. So that header
+/// chooses the site only if `Host` is merely the address by which the proxy has reached us.
+fn may_replace_host(sent: &[u8], forwarded: &[u8], plan: &Plan) -> bool {
+    let [sent, forwarded] = [sent, forwarded].map(|authority| url::host_of(authority).to_ascii_lowercase());
+    let Some(site) = plan.sites.find(&sent) else { return true };
+    let name = String::from_utf8_lossy(&sent);
+    let is_listed = site.hosts.iter().any(|host| host.as_str() != "*" && host.covers(&name));
+    let is_address = !sent.contains(&b'.') || parse_address(&sent).is_some();
+    (is_address && !is_listed) || plan.sites.find(&forwarded).is_some_and(|other| other.id == site.id)
 }
 
 /// The key for a client's address. One IPv6 subscriber has a whole /64 to choose addresses from.

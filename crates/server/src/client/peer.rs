@@ -1,6 +1,6 @@
 //! The other end of a connection, and how far it is trusted.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use forecourt_config::Plan;
 
@@ -15,6 +15,10 @@ pub struct Listener {
 #[derive(Clone, Copy)]
 pub struct Peer {
     pub address: IpAddr,
+    /// The peer's port, or zero if it is not known.
+    pub(super) port: u16,
+    /// Our own address on this connection.
+    pub(super) our_end: Option<IpAddr>,
     pub(super) is_this_machine: bool,
     pub(super) is_trusted: bool,
     /// `address` belongs to a proxy that has not named its client. The headers come from that client, so they are not
@@ -41,6 +45,8 @@ impl Peer {
     pub const RETIRED_SERVER: Self = Self { is_relay: true, ..Self::NOBODY };
     pub(super) const NOBODY: Self = Self {
         address: IpAddr::V4(Ipv4Addr::LOCALHOST),
+        port: 0,
+        our_end: None,
         is_this_machine: false,
         is_trusted: false,
         hides_client: false,
@@ -49,15 +55,13 @@ impl Peer {
     };
 
     /// Classifies the peer at `address`. A connection from a machine to itself has the same address at both ends.
-    pub fn new(
-        address: IpAddr,
-        our_end: impl FnOnce() -> Option<IpAddr>,
-        listener: Listener,
-        plan: &Plan,
-    ) -> Self {
-        let is_this_machine = address.to_canonical().is_loopback() || our_end() == Some(address);
+    pub fn new(address: SocketAddr, our_end: Option<IpAddr>, listener: Listener, plan: &Plan) -> Self {
+        let (address, port) = (address.ip(), address.port());
+        let is_this_machine = address.to_canonical().is_loopback() || our_end == Some(address);
         Self {
             address: address.to_canonical(),
+            port,
+            our_end: our_end.map(|address| address.to_canonical()),
             is_this_machine,
             is_trusted: plan.trusted_proxies.contains(address),
             hides_client: false,
@@ -70,7 +74,7 @@ impl Peer {
     /// this machine, and its HTTP/3 would not reach us the same way.
     pub fn with_proxied_client(self, client: IpAddr, plan: &Plan) -> Self {
         let listener = Listener { http3_port: None, ..self.listener };
-        Self { is_this_machine: false, ..Self::new(client, || None, listener, plan) }
+        Self { is_this_machine: false, ..Self::new((client, 0).into(), self.our_end, listener, plan) }
     }
 
     /// The peer for a PROXY header that names no client. It has the proxy's address, but is not trusted.

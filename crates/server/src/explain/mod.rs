@@ -113,8 +113,8 @@ impl Explainer<'_> {
             Err(unrouted) => return self.add_unrouted(pipeline, unrouted, &request, client).await,
         };
         self.add_routes(&route, &request);
-        let mut proof = self.add_guards(pipeline, &route, &request).await;
-        let job = action::prepare(&mut request, client, &route, &mut proof);
+        let mut proof = self.add_guards(pipeline, &route, &request, client).await;
+        let job = action::prepare(&mut request, client, self.site, &route, &mut proof);
         let task = Task::new(pipeline, &request, client, &route, &proof);
         let action = action::decide(&task, job, None);
         if !matches!(action, Action::ViewCounts { .. }) {
@@ -147,7 +147,7 @@ impl Explainer<'_> {
             Unrouted::ProxyLoop => {
                 self.add("handler", "`Via` says that the request is going in a circle.", [])
             }
-            Unrouted::RelayedPurges | Unrouted::ForSuccessor => {
+            Unrouted::RelayedPurges | Unrouted::ForSuccessor | Unrouted::Preflight(_) => {
                 unreachable!("these come only from connections")
             }
         }

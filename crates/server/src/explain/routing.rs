@@ -6,7 +6,8 @@ use forecourt_config::{Guard, Handler, RouteError};
 use forecourt_wire::{Request, syntax};
 
 use super::{Explainer, redacted};
-use crate::files::FileMatch;
+use crate::client::ClientInfo;
+use crate::files::{self, FileMatch};
 use crate::guards::{Denial, GuardProof};
 use crate::pipeline::resolve::{Responder, Route};
 use crate::pipeline::{Pipeline, Task};
@@ -54,21 +55,21 @@ impl Explainer<'_> {
         pipeline: &Pipeline,
         route: &Route<'_>,
         request: &Request,
+        client: &ClientInfo,
     ) -> GuardProof {
         let (guards, checker) = (route.guards(), &pipeline.shared.resources.guards);
         let places = [&self.routes[..], &route.rules.guarding_routes].concat();
         let mut seen_keys = Vec::new();
         for &guard in &guards {
-            if matches!(guard, Guard::Deny(networks) if networks.is_empty()) {
-                let text = "A route's conditions tell visitors apart, so the response is private.";
+            let (key, mut text) = describe(guard);
+            if matches!(guard, Guard::Private) {
                 self.add("guard", text, []);
                 continue;
             }
-            let (key, mut text) = describe(guard);
-            // The other guards go by the visitor's address, which `explain` does not know.
-            if !matches!(guard, Guard::Deny(_) | Guard::Allow(_) | Guard::Rate { .. }) {
+            // The other guards may go by the visitor's address, which `explain` does not know.
+            if matches!(guard, Guard::Referrers(_) | Guard::Signed(_) | Guard::Auth { .. }) {
                 let verdict = checker.check(&[guard], request, Ipv4Addr::LOCALHOST.into(), &self.site.hosts);
-                text += judge(&checker.check_passwords(verdict, request).await);
+                text += judge(&pipeline.finish_guards(verdict, request, client, route).await);
             }
             // Each line is given once, since guards of one kind add up.
             let is_new = !seen_keys.contains(&key);
@@ -93,6 +94,7 @@ impl Explainer<'_> {
                 (format!("It is redirected with {status} to {location}."), &["redirect"])
             }
             Responder::Fixed(status, _) => (format!("It gets a fixed {status}."), &["respond"]),
+            Responder::Internal => ("The route is internal, so a client gets 404.".into(), &["internal"]),
             Responder::Found(found) => match &**found {
                 FileMatch::Script(script) => {
                     let file = script.file.display().to_string();
@@ -104,6 +106,14 @@ impl Explainer<'_> {
                 }
                 FileMatch::File(_) => ("A file has this path.".into(), &["alias", "root"]),
                 FileMatch::Folder => ("A folder has this path.".into(), &["alias", "root"]),
+                FileMatch::Listing(_) => {
+                    ("The folder has no index file, and is listed.".into(), &["listing"])
+                }
+                FileMatch::Nothing if is_behind_link(task) => {
+                    let text = "A symbolic link on the way to the file or script leads out of the root. \
+                                It is followed only with `follow_symlinks = true`.";
+                    (text.into(), &["alias", "root", "follow_symlinks"])
+                }
                 FileMatch::Nothing => {
                     ("No file that may be served has this path.".into(), &["alias", "root"])
                 }
@@ -129,6 +139,14 @@ impl Explainer<'_> {
     }
 }
 
+/// Whether `follow_symlinks` would make the request's path lead to a file or a script.
+fn is_behind_link(task: &Task) -> bool {
+    let path = task.route.rewritten.as_ref().map_or(task.request.path(), |to| &to.path);
+    let (path, private) =
+        (forecourt_wire::url::normalise_path(path.as_bytes()), &task.shared().resources.private_paths);
+    task.rules.files.as_ref().is_some_and(|rules| files::needs_follow_symlinks(rules, &path, private))
+}
+
 /// Returns a guard's configuration key, and a sentence on what it requires.
 fn describe(guard: &Guard) -> (&'static str, String) {
     let (key, text) = match guard {
@@ -138,6 +156,11 @@ fn describe(guard: &Guard) -> (&'static str, String) {
         Guard::Rate { .. } => ("rate", "Each client may ask only so often."),
         Guard::Signed(_) => ("signed", "The link must be signed."),
         Guard::Auth { .. } => ("auth", "A name and a password are needed."),
+        Guard::ForwardAuth(_) => (
+            "forward_auth",
+            "A service decides who gets in. It was not asked, so what follows is for no particular user.",
+        ),
+        Guard::Private => ("when", "A route's conditions tell visitors apart, so the response is private."),
     };
     (key, text.into())
 }

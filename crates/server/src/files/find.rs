@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use forecourt_config::{DocumentRoot, FileRules};
 use forecourt_wire::Coding;
 
-use super::StaticFile;
+use super::{ListedFolder, StaticFile};
 
 /// A name with one of these after any of its dots is a script, or an editor's copy of one.
 const SCRIPTS: [&str; 10] = ["php", "php3", "php4", "php5", "php7", "php8", "phps", "phtml", "phar", "fcgi"];
@@ -25,6 +25,8 @@ pub enum FileMatch {
     Script(ScriptFile),
     /// A directory with an index, requested without its final slash.
     Folder,
+    /// A directory without an index, under `listing`.
+    Listing(ListedFolder),
     Nothing,
     /// Something is there, but cannot be read.
     Failed(io::Error),
@@ -58,6 +60,12 @@ pub(super) struct Finder<'a> {
 }
 
 impl FileMatch {
+    /// The URL path under which the file was found, which may be that of an index or a fallback.
+    #[inline]
+    pub fn name(&self) -> Option<&[u8]> {
+        self.names().next()
+    }
+
     /// The URL paths of the file, which may differ from the request's through an index, a link or a fallback.
     /// A precompressed file also has the paths of its original.
     #[inline]
@@ -65,6 +73,7 @@ impl FileMatch {
         let names = match self {
             Self::File(file) => Some([&file.name[..], &file.real_name]),
             Self::Script(script) => Some([&script.name[..], &script.real_name]),
+            Self::Listing(folder) => Some([&folder.name[..], &folder.real_name]),
             _ => None,
         };
         names.into_iter().flatten().flat_map(|name| {
@@ -86,10 +95,20 @@ impl FileMatch {
 }
 
 pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> FileMatch {
-    let finder = Finder { root: &rules.root, follow_symlinks: rules.follow_symlinks, private };
+    find_with(&Finder::new(rules, private), rules, path)
+}
+
+/// Whether a path leads to nothing only because a symbolic link on its way leads out of the root.
+pub fn needs_follow_symlinks(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> bool {
+    let following = Finder { follow_symlinks: true, ..Finder::new(rules, private) };
+    matches!(find(rules, path, private), FileMatch::Nothing)
+        && !matches!(find_with(&following, rules, path), FileMatch::Nothing)
+}
+
+fn find_with(finder: &Finder, rules: &FileRules, path: &[u8]) -> FileMatch {
     let (relative, ends_in_slash) = (finder.relative(path), path.ends_with(b"/"));
     let find = || {
-        if is_hidden(relative) {
+        if finder.has_hidden_file(relative) {
             return Ok(None);
         }
         // A missing script does not go to the fallback, because `/upload.jpg/x.php` must run nothing.
@@ -106,7 +125,20 @@ pub(super) fn find(rules: &FileRules, path: &[u8], private: &[PathBuf]) -> FileM
                 let names = rules.index.iter().filter(|name| rules.scripts || !is_php(name.as_bytes()));
                 let mut indexes = names.map(|name| finder.named(rules, &[&folder, name.as_bytes()].concat()));
                 let index = indexes.find_map(Result::transpose).transpose()?;
-                index.map(|index| if ends_in_slash { index } else { FileMatch::Folder })
+                let listing = || {
+                    let mut real_name = entry.real_name;
+                    real_name.extend((!real_name.ends_with(b"/")).then_some(b'/'));
+                    let name = finder.url_path(&folder);
+                    FileMatch::Listing(ListedFolder {
+                        name,
+                        real_name,
+                        relative: folder.clone(),
+                        on_disk: entry.file,
+                    })
+                };
+                index
+                    .or_else(|| rules.listing.then(listing))
+                    .map(|index| if ends_in_slash { index } else { FileMatch::Folder })
             }
             Some(entry) => finder.open(rules, relative, entry)?,
             None => None,
@@ -128,7 +160,34 @@ pub fn find_cgi_script(root: &DocumentRoot, path: &[u8]) -> FileMatch {
         .map_or_else(FileMatch::Failed, |script| script.map_or(FileMatch::Nothing, FileMatch::Script))
 }
 
-impl Finder<'_> {
+impl<'a> Finder<'a> {
+    pub(super) fn new(rules: &'a FileRules, private: &'a [PathBuf]) -> Self {
+        Self { root: &rules.root, follow_symlinks: rules.follow_symlinks, private }
+    }
+
+    /// Whether the path leads to or through a hidden file that exists. Any other path with a dot, such as that of a
+    /// wiki's page on `.NET`, is the application's to answer.
+    fn has_hidden_file(&self, relative: &[u8]) -> bool {
+        if !is_hidden(relative) {
+            return false;
+        }
+        let mut end = 0;
+        for segment in relative.split_inclusive(|byte| *byte == b'/') {
+            end += segment.len();
+            if is_hidden(segment) {
+                break;
+            }
+        }
+        let hidden = relative[..end].strip_suffix(b"/").unwrap_or(&relative[..end]);
+        relative.starts_with(b"/")
+            || !self
+                .root
+                .folder
+                .join(OsStr::from_bytes(hidden))
+                .symlink_metadata()
+                .is_err_and(|error| is_absence(&error))
+    }
+
     /// The part of a URL path that is relative to the root directory.
     fn relative<'p>(&self, path: &'p [u8]) -> &'p [u8] {
         self.root.prefix.as_ref().map_or(path.get(1..).unwrap_or_default(), |prefix| prefix.rest(path))
@@ -240,7 +299,7 @@ fn is_php(name: &[u8]) -> bool {
     name.ends_with(b".php")
 }
 
-fn is_script(path: &[u8]) -> bool {
+pub(super) fn is_script(path: &[u8]) -> bool {
     let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or(path);
     let is_among =
         |known: &[&str], part: &[u8]| known.iter().any(|known| part.eq_ignore_ascii_case(known.as_bytes()));

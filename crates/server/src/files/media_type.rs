@@ -1,8 +1,8 @@
 //! Chooses a static file's `Content-Type` by its extension.
 
 /// The `Content-Type` for a file name. Text is declared as UTF-8, except HTML and XML, which can declare
-/// their own charset.
-pub fn of(name: &[u8]) -> String {
+/// their own charset. `default` is for a name whose extension is unknown.
+pub fn of(name: &[u8], default: Option<&str>) -> String {
     let extension = name
         .rsplit(|byte| matches!(byte, b'.' | b'/'))
         .next()
@@ -16,7 +16,10 @@ pub fn of(name: &[u8]) -> String {
         "m3u8" => "application/vnd.apple.mpegurl",
         "ts" => "video/mp2t",
         "xml" => "application/xml",
-        other => mime_guess::from_ext(other).first_raw().unwrap_or("application/octet-stream"),
+        other => match mime_guess::from_ext(other).first_raw() {
+            Some(known) => known,
+            None => return default.unwrap_or("application/octet-stream").into(),
+        },
     };
     if media_type.starts_with("text/") && media_type != "text/html" {
         format!("{media_type}; charset=utf-8")

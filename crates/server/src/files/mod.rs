@@ -3,6 +3,7 @@
 
 mod copies;
 mod find;
+mod folder;
 mod media_type;
 mod static_file;
 
@@ -16,7 +17,8 @@ use forecourt_runtime::{Charge, event_loop};
 use smallvec::SmallVec;
 
 pub use copies::FileCopies;
-pub use find::{FileMatch, ScriptFile, find_cgi_script};
+pub use find::{FileMatch, ScriptFile, find_cgi_script, needs_follow_symlinks};
+pub use folder::{ListedEntry, ListedFolder, MAX_LISTED};
 pub use static_file::{FileBody, StaticFile};
 
 const REMEMBER_MILLIS: u64 = 500;

@@ -13,21 +13,26 @@ use forecourt_cache::policy::compression;
 use forecourt_config::FileRules;
 use forecourt_runtime::{Body, FileSlice, Piece, StatThrottle};
 use forecourt_wire::{AcceptEncoding, Coding, ResponseHead, Status, Timestamp, name};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::find::{self, Finder, FsEntry};
 use super::media_type;
 
 /// A longer file is sent with `sendfile`.
 const MAX_IN_MEMORY: u64 = 16 << 10;
+/// The start of the year 2000. An earlier modification time is the constant of a reproducible build, such as 1 or 1980.
+const FIRST_TRUE_TIME: i64 = 946_684_800;
 
 /// An open static file, with its response head.
 pub struct StaticFile {
     pub name: Vec<u8>,
     pub real_name: Vec<u8>,
-    /// `FileContent-Type`, `Last-Modified`, and `Vary` if it has other codings.
+    /// `Content-Type`, `Last-Modified`, and `Vary` if it has other codings.
     pub head: ResponseHead,
     /// The whole `ETag` header line.
     pub etag: String,
+    /// Whether `Last-Modified` tells this version of the file from others.
+    pub has_true_date: bool,
     pub plain: FileBody,
     pub is_compressible: bool,
     siblings: [Option<FileBody>; 3],
@@ -82,9 +87,15 @@ impl StaticFile {
     ) -> io::Result<Self> {
         let (plain, metadata) = FileBody::open(&entry.file)?;
         let mut head = ResponseHead::new(Status::OK);
-        let content_type = rules.content_type.clone().unwrap_or_else(|| media_type::of(relative));
+        let content_type = rules
+            .content_type
+            .clone()
+            .unwrap_or_else(|| media_type::of(relative, rules.default_type.as_deref()));
         head.headers.append(name::CONTENT_TYPE, content_type);
-        let modified = Timestamp(metadata.mtime().clamp(0, 200_000_000_000) as u64 * 1000);
+        // Browsers would keep a file from 1970 for years without asking, so such a one is dated by its arrival here.
+        let has_true_date = metadata.mtime() >= FIRST_TRUE_TIME;
+        let modified = if has_true_date { metadata.mtime() } else { metadata.ctime() };
+        let modified = Timestamp(modified.clamp(0, 200_000_000_000) as u64 * 1000);
         head.headers.append(name::LAST_MODIFIED, modified.to_http_date());
         let has_codings = rules.compress && compression::is_compressible(&head, None);
         let sibling = |coding| {
@@ -103,12 +114,13 @@ impl StaticFile {
             compression::add_vary(&mut head.headers);
         }
         let etag =
-            format!("ETag: \"{:x}.{:x}-{:x}\"\r\n", metadata.mtime(), metadata.mtime_nsec(), plain.length());
+            format!("ETag: \"{:x}-{:x}-{:x}\"\r\n", metadata.mtime(), plain.length(), plain.fingerprint());
         Ok(Self {
             name: finder.url_path(relative),
             real_name: entry.real_name,
             head,
             etag,
+            has_true_date,
             plain,
             is_compressible,
             siblings,
@@ -125,9 +137,27 @@ impl StaticFile {
             real_name: Vec::new(),
             head: self.head.clone(),
             etag: self.etag.replace("\"\r", &format!("-{variant:x}-{:x}\"\r", version.length)),
+            has_true_date: self.has_true_date,
             plain: FileBody { version, content: FileContent::Memory(bytes) },
             is_compressible: self.is_compressible,
             siblings: [None, None, None],
+            recheck: StatThrottle::default(),
+        }
+    }
+
+    /// This file under the media type that an origin has given it.
+    pub fn with_type(&self, media_type: &[u8]) -> Self {
+        let mut head = self.head.clone();
+        head.headers.set(name::CONTENT_TYPE, media_type);
+        Self {
+            name: Vec::new(),
+            real_name: Vec::new(),
+            is_compressible: self.is_compressible && compression::is_text(&head.headers),
+            head,
+            etag: self.etag.clone(),
+            has_true_date: self.has_true_date,
+            plain: self.plain.clone(),
+            siblings: self.siblings.clone(),
             recheck: StatThrottle::default(),
         }
     }
@@ -179,6 +209,18 @@ impl FileBody {
         let mut bytes = Vec::with_capacity(version.length as usize);
         version.length = file.take(version.length).read_to_end(&mut bytes)? as u64;
         Ok((Self { version, content: FileContent::Memory(bytes.into()) }, metadata))
+    }
+
+    /// A number for the `ETag`, since two versions of a file can have the same time and length. For a small file it is a
+    /// hash of the bytes. Reading a large one would hold up the loop, so its inode and change time stand in.
+    fn fingerprint(&self) -> u64 {
+        let ContentVersion { file: (_, inode), changed: (seconds, nanoseconds), .. } = self.version;
+        match &self.content {
+            FileContent::Memory(bytes) => xxh3_64(bytes),
+            FileContent::Open(_) => {
+                xxh3_64([inode, seconds as u64, nanoseconds as u64].map(u64::to_le_bytes).as_flattened())
+            }
+        }
     }
 
     #[inline]

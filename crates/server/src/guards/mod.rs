@@ -4,6 +4,7 @@
 //! pipeline asks for. Only this module can make one, and each `match` on [`Guard`] here names every kind, so a new
 //! guard does not compile until it is checked.
 
+mod forward_auth;
 mod password;
 mod password_file;
 mod rate;
@@ -14,15 +15,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forecourt_cache::Reason;
-use forecourt_config::{Guard, HostPattern, Plan};
+use forecourt_config::{ForwardAuth, Guard, HostPattern, Plan};
 use forecourt_runtime::Log;
 use forecourt_wire::url::{self, Url};
 use forecourt_wire::{Clock, Name, Request, name};
 
+pub use forward_auth::ServiceAccess;
+
+use forward_auth::Identity;
 use password_file::PasswordFile;
 use rate::Rates;
 
-use crate::response::HttpError;
+use crate::response::{HttpError, Response};
 
 /// What the guards of one plan remember: the clients' rates and the password files.
 pub struct Guards {
@@ -35,15 +39,16 @@ pub struct Guards {
 pub enum Verdict {
     Passed(GuardProof),
     Denied(Denial),
-    /// Every other guard has passed. Hashing a password takes long, so [`Guards::check_passwords`] does that off the loop.
-    NeedsPassword(PasswordCheck),
+    /// Every other guard has passed. Hashing a password and asking a service take long, so [`Guards::finish`] does those.
+    MustWait(SlowChecks),
 }
 
-/// The `auth` guards that a request has yet to pass.
-pub struct PasswordCheck {
+/// The `auth` and `forward_auth` guards that a request has yet to pass.
+pub struct SlowChecks {
     proof: GuardProof,
     /// The place of each guard's password file, and its realm.
     logins: Vec<(usize, String)>,
+    services: Vec<Arc<ForwardAuth>>,
 }
 
 /// Proof that a request has passed its guards. No task exists without one, and only a task reads the cache.
@@ -53,6 +58,7 @@ pub struct GuardProof {
     is_signed: bool,
     hides_password: bool,
     hidden_password: Option<Vec<u8>>,
+    identity: Option<Box<Identity>>,
 }
 
 /// Why a guard turns a request away.
@@ -65,6 +71,13 @@ pub enum Denial {
     Expired,
     /// The client must log in to this realm.
     Password(String),
+    /// A `forward_auth` service has given this answer for the client.
+    ServiceRefused(Box<Response>),
+    ServiceFailed {
+        is_timeout: bool,
+    },
+    /// The path has a dot segment, so a service cannot be told which page it means.
+    AmbiguousPath,
 }
 
 impl Guards {
@@ -85,7 +98,7 @@ impl Guards {
         client: IpAddr,
         own_hosts: &[HostPattern],
     ) -> Verdict {
-        let mut logins = Vec::new();
+        let (mut logins, mut services) = (Vec::new(), Vec::new());
         for guard in guards {
             let denial = match guard {
                 Guard::Deny(networks) => networks.contains(client).then_some(Denial::Address),
@@ -106,30 +119,44 @@ impl Guards {
                     logins.push((*users, realm.clone()));
                     None
                 }
+                Guard::ForwardAuth(service) => {
+                    services.push(service.clone());
+                    None
+                }
+                Guard::Private => None,
             };
             if let Some(denial) = denial {
                 return Verdict::Denied(denial);
             }
         }
         let proof = GuardProof::after(guards);
-        if logins.is_empty() {
+        if logins.is_empty() && services.is_empty() {
             Verdict::Passed(proof)
         } else {
-            Verdict::NeedsPassword(PasswordCheck { proof, logins })
+            Verdict::MustWait(SlowChecks { proof, logins, services })
         }
     }
 
-    /// Checks the passwords that [`Guards::check`] has left open, if any, and gives the final result.
-    pub async fn check_passwords(&self, verdict: Verdict, request: &Request) -> Result<GuardProof, Denial> {
-        let PasswordCheck { mut proof, logins } = match verdict {
+    /// Makes the checks that [`Guards::check`] has left open, if any, and gives the final result.
+    pub async fn finish(
+        &self,
+        verdict: Verdict,
+        request: &Request,
+        access: ServiceAccess<'_>,
+    ) -> Result<GuardProof, Denial> {
+        let SlowChecks { mut proof, logins, services } = match verdict {
             Verdict::Passed(proof) => return Ok(proof),
             Verdict::Denied(denial) => return Err(denial),
-            Verdict::NeedsPassword(check) => check,
+            Verdict::MustWait(check) => check,
         };
         for (file, realm) in logins {
             let user =
                 Box::pin(self.password_files[file].user_of(&request.headers, self.clock.ticks())).await;
             proof.user = Some(user.ok_or(Denial::Password(realm))?);
+        }
+        for service in services {
+            Box::pin(forward_auth::ask(&service, request, &access, proof.identity.get_or_insert_default()))
+                .await?;
         }
         Ok(proof)
     }
@@ -142,6 +169,7 @@ impl GuardProof {
         is_signed: false,
         hides_password: false,
         hidden_password: None,
+        identity: None,
     };
 
     /// The proof for work that no client waits for. That is either the server's own request, to which no guard
@@ -165,14 +193,22 @@ impl GuardProof {
                 Guard::Signed(_) => proof.is_signed = true,
                 Guard::Auth { forward, .. } => proof.hides_password |= !forward,
                 Guard::Deny(_) | Guard::Allow(_) | Guard::Referrers(_) | Guard::Rate { .. } => {}
+                Guard::ForwardAuth(_) | Guard::Private => {}
             }
         }
         proof
     }
 
-    /// The name that `auth` has let in, unless it is kept from the origin.
+    /// The name that `auth` or `forward_auth` has let in, unless it is kept from the origin.
+    #[inline]
     pub fn user(&self) -> Option<&str> {
-        self.user.as_deref()
+        self.user.as_deref().or_else(|| self.identity()?.user())
+    }
+
+    /// What `forward_auth` has said about the user.
+    #[inline]
+    pub fn identity(&self) -> Option<&Identity> {
+        self.identity.as_deref()
     }
 
     /// Whether only some visitors get past these guards.
@@ -200,25 +236,35 @@ impl GuardProof {
     }
 }
 
-impl From<Denial> for HttpError {
-    fn from(denial: Denial) -> Self {
-        match denial {
-            Denial::Address => Self::new(403, Reason::AddressRefused, "This is not open to your address."),
-            Denial::Referrer => Self::new(403, Reason::Hotlink, "This may not be linked from other sites."),
-            Denial::Rate(wait) => {
-                Self::new(429, Reason::RateLimited, "That was too many requests. Please wait a moment.")
+impl Denial {
+    /// The response for the client, before the site's headers are added.
+    pub fn into_response(self, plan: &Plan, request: &Request) -> Response {
+        let error = match self {
+            Self::ServiceRefused(response) => return *response,
+            Self::ServiceFailed { is_timeout } => {
+                let text = "Signing in is not possible just now. Please try again in a moment.";
+                HttpError::new(if is_timeout { 504 } else { 502 }, Reason::AuthFailed, text)
+            }
+            Self::AmbiguousPath => HttpError::new(400, Reason::BadRequest, "This path leads nowhere."),
+            Self::Address => HttpError::new(403, Reason::AddressRefused, "This is not open to your address."),
+            Self::Referrer => {
+                HttpError::new(403, Reason::Hotlink, "This may not be linked from other sites.")
+            }
+            Self::Rate(wait) => {
+                HttpError::new(429, Reason::RateLimited, "That was too many requests. Please wait a moment.")
                     .with_header(name::RETRY_AFTER, wait.as_micros().div_ceil(1_000_000))
             }
-            Denial::Signature => Self::new(403, Reason::BadSignature, "This link is not valid."),
-            Denial::Expired => Self::new(410, Reason::LinkExpired, "This link has expired."),
-            Denial::Password(realm) => {
+            Self::Signature => HttpError::new(403, Reason::BadSignature, "This link is not valid."),
+            Self::Expired => HttpError::new(410, Reason::LinkExpired, "This link has expired."),
+            Self::Password(realm) => {
                 let realm = realm.replace('\\', "\\\\").replace('"', "\\\"");
-                Self::new(401, Reason::PasswordNeeded, "This needs a name and a password.").with_header(
+                HttpError::new(401, Reason::PasswordNeeded, "This needs a name and a password.").with_header(
                     Name::new("WWW-Authenticate"),
                     format!("Basic realm=\"{realm}\", charset=\"UTF-8\""),
                 )
             }
-        }
+        };
+        error.into_response(plan, Some(request))
     }
 }
 

@@ -9,6 +9,7 @@ use forecourt_wire::{Request, Status, Timestamp, name, syntax};
 use serde::{Deserialize, Serialize};
 
 use super::secrets;
+use crate::request_id;
 
 /// The most bytes that are kept of each text.
 const MAX_TEXT: usize = 1024;
@@ -48,6 +49,7 @@ pub struct LoggedRequest<'a> {
     pub pool: Option<Cow<'a, str>>,
     pub user_agent: Option<Cow<'a, str>>,
     pub referer: Option<Cow<'a, str>>,
+    pub request_id: Option<Cow<'a, str>>,
 }
 
 impl<'a> LoggedRequest<'a> {
@@ -79,6 +81,7 @@ impl<'a> LoggedRequest<'a> {
             pool: outcome.wait.and_then(|wait| wait.pool).map(|pool| plan.pools[pool.0].name.as_str().into()),
             user_agent: field(name::USER_AGENT).map(text),
             referer: field(name::REFERER).map(address),
+            request_id: request.and_then(request_id::of).map(Cow::Borrowed),
         }
     }
 
@@ -99,11 +102,12 @@ impl<'a> LoggedRequest<'a> {
             pool: self.pool.map(own),
             user_agent: self.user_agent.map(own),
             referer: self.referer.map(own),
+            request_id: self.request_id.map(own),
         }
     }
 
     pub(super) fn footprint(&self) -> usize {
-        let optional = [&self.pool, &self.user_agent, &self.referer].into_iter().flatten();
+        let optional = [&self.pool, &self.user_agent, &self.referer, &self.request_id].into_iter().flatten();
         let texts = [&self.method, &self.host, &self.target].into_iter().chain(optional);
         size_of::<Self>() + texts.map(|text| text.len() + 24).sum::<usize>()
     }

@@ -130,7 +130,7 @@ async fn serve(
     let (mut connection, quic, latest) =
         within_for_client(shared.plan.timeouts.head, handshake).await.ok()??;
     // The address that the handshake proved. One that the client moves to later is not proved until it has answered.
-    let mut peer = Peer::new(quic.remote_address().ip(), || our_end, listener, &shared.plan);
+    let mut peer = Peer::new(quic.remote_address(), our_end, listener, &shared.plan);
     // QUIC has no PROXY header, so a balancer that is meant to send one only passes packets on, whatever they claim.
     if peer.is_trusted() && shared.plan.proxy_protocol.on_port(listener.http3_port()) == ProxyHeader::Required
     {

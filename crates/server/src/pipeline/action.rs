@@ -5,6 +5,7 @@
 
 use forecourt_cache::policy::{DetachedQuery, Query};
 use forecourt_cache::{LookupMode, Reason};
+use forecourt_config::Site;
 use forecourt_runtime::Body;
 use forecourt_wire::{Request, name};
 
@@ -33,11 +34,12 @@ pub enum Action {
 }
 
 /// Removes from a request what neither the cache nor the origin may see. What it asks of the job queue is read first,
-/// and returned.
+/// and returned. What `forward_auth` says about the user is added last, so that nothing from the client can remove it.
 #[inline]
 pub fn prepare(
     request: &mut Request,
     client: &ClientInfo,
+    site: &Site,
     route: &Route,
     proof: &mut GuardProof,
 ) -> Option<Box<JobRequest>> {
@@ -46,6 +48,13 @@ pub fn prepare(
         if client.is_direct() { JobRequest::of(request, secret, &route.rules, proof.user()) } else { None };
     proof.strip_credentials(request);
     clean(request, client, route);
+    if !site.identity_headers.is_empty() {
+        request.headers.retain(|name, _| !site.identity_headers.contains(name));
+        if let Some(identity) = proof.identity().filter(|_| !matches!(route.responder, Responder::Mount(..)))
+        {
+            identity.add_to(&mut request.headers);
+        }
+    }
     job
 }
 

@@ -22,6 +22,9 @@ pub fn edit_head(
     let mut edits = task.route.edits(task.pipeline, task.request, task.client, is_restricted);
     edits.is_shared |= cache_status.ttl.is_some();
     edits.apply(status, fields);
+    if let Some(identity) = task.proof.identity() {
+        identity.add_cookies(fields);
+    }
     jobs::keep_from_caches(cache_status.reason, fields);
 }
 

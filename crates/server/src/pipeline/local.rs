@@ -4,10 +4,12 @@ use bytes::Bytes;
 use forecourt_cache::{CacheStatus, Reason};
 use forecourt_runtime::Body;
 use forecourt_wire::range::{self, RangeSelection};
-use forecourt_wire::{AcceptEncoding, Coding, Method, Name, Status, name, preconditions_hold, syntax, url};
+use forecourt_wire::{
+    AcceptEncoding, Coding, Method, Name, ResponseHead, Status, name, preconditions_hold, syntax, url,
+};
 
 use super::resolve::Responder;
-use super::{Task, assets, esi};
+use super::{Task, assets, esi, listing};
 use crate::assets::RewriteKind;
 use crate::compress::{self, Compressor};
 use crate::files::{FileMatch, StaticFile};
@@ -71,12 +73,17 @@ pub async fn answer(task: &Task<'_>) -> Response {
                 CacheStatus::local(Reason::Fixed),
             );
         }
+        Responder::Internal => return task.refuse(404, Reason::Internal, "There is nothing here."),
         Responder::Found(found) => &**found,
         Responder::Pool | Responder::Mount(..) => &FileMatch::Nothing,
     };
     let not_found = || task.refuse(404, Reason::NoFile, "There is nothing here.");
     match found {
         FileMatch::File(file) => send_file(task, file).await,
+        FileMatch::Listing(_) if !matches!(task.request.method, Method::Get | Method::Head) => {
+            refuse_write(task)
+        }
+        FileMatch::Listing(folder) => listing::answer(task, folder).await,
         FileMatch::Folder => {
             let (path, query) = url::split_target(&task.request.target);
             let path = url::percent_encode(&url::normalise_path(path.as_bytes()), url::KEPT_IN_PATH);
@@ -87,28 +94,43 @@ pub async fn answer(task: &Task<'_>) -> Response {
                 Response::redirect(Status(301), &format!("{path}/{query}"))
             }
         }
-        FileMatch::Failed(error) => {
-            task.warn(Reason::Unreadable, error);
-            let is_forbidden = error.kind() == std::io::ErrorKind::PermissionDenied;
-            task.refuse(if is_forbidden { 403 } else { 503 }, Reason::Unreadable, "This file cannot be read.")
-        }
+        FileMatch::Failed(error) => refuse_unreadable(task, error),
         FileMatch::Nothing | FileMatch::Script(_) => not_found(),
     }
 }
 
+/// The error page for a file or a folder that cannot be read. The cause is logged.
+pub fn refuse_unreadable(task: &Task, error: &std::io::Error) -> Response {
+    task.warn(Reason::Unreadable, error);
+    let is_forbidden = error.kind() == std::io::ErrorKind::PermissionDenied;
+    task.refuse(if is_forbidden { 403 } else { 503 }, Reason::Unreadable, "This file cannot be read.")
+}
+
+fn refuse_write(task: &Task) -> Response {
+    let error = HttpError::new(405, Reason::Method, "A file can only be read.");
+    task.pipeline.refuse(task.request, error.with_header(Name::new("Allow"), "GET, HEAD"))
+}
+
 async fn send_file(task: &Task<'_>, file: &StaticFile) -> Response {
-    let FileWork { is_write, is_asset, is_template, has_precondition, flv_start } = file_work(task, file);
+    let FileWork { is_write, is_asset, is_template, .. } = file_work(task, file);
     if is_write {
-        let error = HttpError::new(405, Reason::Method, "A file can only be read.");
-        return task.pipeline.refuse(task.request, error.with_header(Name::new("Allow"), "GET, HEAD"));
+        return refuse_write(task);
     }
     let changed = if is_asset { Box::pin(assets::apply_to_file(task, file)).await } else { None };
     let file = changed.as_ref().unwrap_or(file);
-    let (head, length) = (Head::of_file(file), file.plain.length());
-    let respond = |head, body| Response::new(head, body, CacheStatus::local(Reason::File));
     if is_template {
-        return Response { markup: Some(Markup::Unread), ..respond(head.build(), file.plain.whole()) };
+        return Response {
+            markup: Some(Markup::Unread),
+            ..respond(Head::of_file(file).build(), file.plain.whole())
+        };
     }
+    send_as_it_is(task, file).await
+}
+
+/// Sends a file that is neither rewritten nor a template: whole, in ranges or as a 304.
+pub async fn send_as_it_is(task: &Task<'_>, file: &StaticFile) -> Response {
+    let FileWork { has_precondition, flv_start, .. } = file_work(task, file);
+    let (head, length) = (Head::of_file(file), file.plain.length());
     if has_precondition && !preconditions_hold(&task.request.headers, &head.build().headers) {
         return task.refuse(412, Reason::Precondition, "The file has changed.");
     }
@@ -135,6 +157,10 @@ async fn send_file(task: &Task<'_>, file: &StaticFile) -> Response {
             respond(head, body.unwrap_or_else(Body::empty))
         }
     }
+}
+
+fn respond(head: ResponseHead, body: Body) -> Response {
+    Response::new(head, body, CacheStatus::local(Reason::File))
 }
 
 /// The file's body in the best coding that the client accepts.

@@ -9,6 +9,7 @@
 //! which [`Pipeline::respond`] goes on from the same place. That is the full path.
 
 pub mod action;
+mod addresses;
 pub mod assets;
 pub mod cached;
 pub mod challenge;
@@ -17,8 +18,10 @@ pub mod esi;
 mod fast_path;
 pub mod fetch;
 mod finish;
+mod hand_over;
 mod large;
 mod learn;
+mod listing;
 pub mod local;
 pub mod loop_state;
 mod mount;
@@ -56,9 +59,9 @@ use resolve::{Route, Unrouted};
 use crate::client::ClientInfo;
 use crate::error_log;
 use crate::files::OpenFileCache;
-use crate::guards::{GuardProof, Verdict};
+use crate::guards::{Denial, GuardProof, ServiceAccess, Verdict};
 use crate::insight::{Counters, OriginWait};
-use crate::response::{HttpError, Response};
+use crate::response::{HttpError, Response, cors};
 use crate::shared::Shared;
 use crate::view_counts::ViewCounter;
 
@@ -104,7 +107,7 @@ impl Pipeline {
             Verdict::Passed(proof) => proof,
             verdict => return Err(pending(Ok(route.into_owned()), Some(verdict), None)),
         };
-        let job = action::prepare(request, &client, &route, &mut proof);
+        let job = action::prepare(request, &client, route.site(self), &route, &mut proof);
         let task = Task::new(self, request, &client, &route, &proof);
         let action = action::decide(&task, job, None);
         match fast_path::answer(&task, &action, send) {
@@ -147,11 +150,11 @@ impl Pipeline {
             None => {
                 let verdict =
                     pending.verdict.take().unwrap_or_else(|| self.check_guards(route, request, client));
-                let mut proof = match self.shared.resources.guards.check_passwords(verdict, request).await {
+                let mut proof = match self.finish_guards(verdict, request, client, route).await {
                     Ok(proof) => proof,
-                    Err(denial) => return self.deny(request, client, route, denial.into()),
+                    Err(denial) => return self.deny(request, client, route, denial),
                 };
-                let job = action::prepare(request, client, route, &mut proof);
+                let job = action::prepare(request, client, route.site(self), route, &mut proof);
                 let action =
                     action::decide(&Task::new(self, request, client, route, &proof), job, body.as_ref());
                 &*pending.decision.insert((proof, action))
@@ -162,6 +165,11 @@ impl Pipeline {
         // The site's own headers could make a challenge cacheable, or forbid its script.
         if challenge::is_challenge(&response) {
             return response;
+        }
+
+        if forecourt_wire::hand_over::is_asked_in(&response.head.headers) {
+            let wait = OriginWait { micros: self.shared.clock.micros() - began, pool: route.rules.pool };
+            return Response { wait: Some(wait), ..Box::pin(hand_over::follow(&task, response)).await };
         }
 
         let mut is_personal_page = false;
@@ -231,9 +239,25 @@ impl Pipeline {
         self.shared.resources.guards.check(&guards, request, client.address, &route.site(self).hosts)
     }
 
+    /// Waits for the guards that a verdict has left open.
+    pub(crate) async fn finish_guards(
+        &self,
+        verdict: Verdict,
+        request: &Request,
+        client: &ClientInfo,
+        route: &Route<'_>,
+    ) -> Result<GuardProof, Denial> {
+        let (resources, site) = (&self.shared.resources, route.site(self));
+        let (pools, connections, log) = (&resources.pools[..], &self.connections, &self.shared.log);
+        resources
+            .guards
+            .finish(verdict, request, ServiceAccess { pools, connections, log, site, client })
+            .await
+    }
+
     /// The response to a request that a guard has turned away. It gets the site's headers too.
-    fn deny(&self, request: &Request, client: &ClientInfo, route: &Route, error: HttpError) -> Response {
-        let mut response = self.refuse(request, error);
+    fn deny(&self, request: &Request, client: &ClientInfo, route: &Route, denial: Denial) -> Response {
+        let mut response = denial.into_response(&self.shared.plan, request);
         route.edits(self, request, client, true).apply(response.head.status, &mut response.head.headers);
         response
     }
@@ -255,6 +279,9 @@ impl Pipeline {
             }
             Unrouted::Purge(asked) => purging::answer(self, request, *asked, client).await,
             Unrouted::NeedsHttps => resolve::redirect_to_https(self, request),
+            Unrouted::Preflight(allowed) => {
+                cors::answer_preflight(allowed, request).unwrap_or_else(|error| self.refuse(request, error))
+            }
             Unrouted::ProxyLoop => {
                 self.warn(request, Reason::Loop, "a server of the pool leads back to Forecourt");
                 self.refuse(

@@ -4,11 +4,15 @@
 use forecourt_cache::policy::{reports, tags};
 use forecourt_config::Mount;
 use forecourt_wire::url::{self, Url};
-use forecourt_wire::{Headers, Name, Request, ResponseHead, name};
+use forecourt_wire::{Headers, Name, Request, ResponseHead, hand_over, name};
+
+use crate::request_id;
+
+const ORIGIN: Name = Name::new("Origin");
 
 /// The only request headers that reach the other site. Any other might be a credential under a name that we do not
 /// know.
-const PASSED: [Name; 22] = [
+const PASSED: [Name; 24] = [
     name::HOST,
     name::ACCEPT,
     name::ACCEPT_ENCODING,
@@ -27,6 +31,9 @@ const PASSED: [Name; 22] = [
     name::UPGRADE,
     name::USER_AGENT,
     name::VIA,
+    // These two stay for our logs and for `cors`, and are removed when the request is sent.
+    request_id::HEADER,
+    ORIGIN,
     Name::new("Last-Event-ID"),
     Name::new("Sec-WebSocket-Extensions"),
     Name::new("Sec-WebSocket-Key"),
@@ -70,6 +77,7 @@ pub fn make_anonymous(headers: &mut Headers) {
 /// Addresses a request to the other site.
 pub fn rewrite_request(mount: &Mount, request: &mut Request) {
     request.headers.set(name::HOST, &mount.url.authority);
+    request.headers.remove_all(&[request_id::HEADER, ORIGIN]);
     request.headers.append(name::VIA, "1.1 forecourt");
 }
 
@@ -77,6 +85,8 @@ pub fn rewrite_request(mount: &Mount, request: &mut Request) {
 /// any other leads to the other site itself.
 pub fn rewrite_response(mount: &Mount, asked: &str, head: &mut ResponseHead) {
     head.headers.remove_all(&WITHHELD);
+    // The other site must not be able to name our files.
+    head.headers.remove_all(&hand_over::FIELDS);
     let asked = Url { target: asked.into(), ..mount.url.clone() };
     let Some(location) = head.headers.get_str(name::LOCATION) else { return };
     let Some(there) = asked.join(location) else { return };

@@ -5,16 +5,16 @@
 
 use std::task::Context;
 
-use forecourt_cache::policy::{self, tags};
+use forecourt_cache::policy::{self, authenticated, tags};
 use forecourt_cache::{CacheStatus, FetchPermit, Forward, Reason};
 use forecourt_config::strip_minify_mark;
 use forecourt_runtime::{Body, Fault};
 use forecourt_upstream::{Error, OriginRequest, OriginResponse, PoolRefusal};
-use forecourt_wire::{Request, ResponseHead, Status, name};
+use forecourt_wire::{Request, ResponseHead, Status, hand_over, name};
 
 use super::resolve::Responder;
 use super::standing::{self, Standing};
-use super::{Task, challenge, esi, mount, pooling, purging, script};
+use super::{Task, addresses, challenge, esi, mount, pooling, purging, script};
 use crate::evidence::LOGIN;
 use crate::purge;
 use crate::response::{Response, with_date};
@@ -38,7 +38,8 @@ pub async fn ask(
         request.target.truncate(original.len());
     }
     policy::remove_own_cookies(&mut request.headers, &rules.cache);
-    request.headers.remove(LOGIN);
+    request.headers.remove_all(&[LOGIN, authenticated::MARK]);
+    task.shared().weak_tags.restore(&mut request.headers);
     let mut _spool_space = None;
     if let Some(arriving) = body.take_if(|body| !body.is_buffered()) {
         let (upload, space) = Box::pin(pooling::prepare_upload(task, request, arriving)).await?;
@@ -50,6 +51,7 @@ pub async fn ask(
 
     let on_interim = &|mut head: ResponseHead| {
         head.headers.retain(|name, _| mount.is_none() && !tags::is_for_cache(name) && name != LOGIN);
+        head.headers.remove_all(&hand_over::FIELDS);
         (task.on_interim)(head);
     };
     let address = if client.is_internal { None } else { Some(client.address) };
@@ -80,11 +82,13 @@ pub async fn ask(
     if let Some(job) = task.job {
         job.note(head, task.shared().clock.now());
     }
-    if let Some(mount) = mount {
-        mount::rewrite_response(mount, &request.target, head);
+    match mount {
+        Some(mount) => mount::rewrite_response(mount, &request.target, head),
+        None => addresses::make_public(task, request, &mut head.headers),
     }
     adjust_head(task, head);
     esi::mark_template(task, head, mount.is_some());
+    task.shared().weak_tags.note(&head.headers);
     let is_write = !request.method.is_safe();
     let announces_purges = mount.is_none() && purge::is_announced_in(head, is_write);
     if (is_write || announces_purges) && !client.is_dry_run {
@@ -97,6 +101,11 @@ pub async fn ask(
 fn adjust_head(task: &Task, head: &mut ResponseHead) {
     // `Alt-Svc` names the origin's own ports, which visitors are not meant to use.
     head.headers.remove(name::ALT_SVC);
+    if hand_over::is_asked_in(&head.headers) {
+        // The status is about a body that we replace. Nothing in it may make us ask again, which could use up a download.
+        head.status = Status::OK;
+        head.headers.remove(name::ACCEPT_RANGES);
+    }
     if !head.headers.has(name::DATE) {
         with_date(|date| head.headers.append(name::DATE, date));
     }

@@ -4,7 +4,7 @@ use forecourt_cache::policy::{compression, tags};
 use forecourt_cache::{CacheStatus, Forward, Reason};
 use forecourt_runtime::Body;
 use forecourt_upstream::{Error, OriginResponse};
-use forecourt_wire::{AcceptEncoding, Coding, Method, Name, ResponseHead, Status, name};
+use forecourt_wire::{AcceptEncoding, Coding, Method, Name, ResponseHead, Status, hand_over, name};
 
 use super::{Task, learn, origin, pooling, record, standing};
 use crate::compress;
@@ -64,6 +64,10 @@ pub fn to_client(
     }
     pooling::set_sticky_cookie(task, &mut answer);
     let OriginResponse { mut head, mut body, tunnel, .. } = answer;
+    if hand_over::is_asked_in(&head.headers) {
+        head.headers.retain(|name, _| !tags::is_for_cache(name) || name == tags::COUNT);
+        return Response::new(head, Body::empty(), cache_status);
+    }
     // The origin asks us to pass each piece on as it comes, which a compressor would at least make dearer.
     let is_unbuffered = head.headers.lists(const { Name::new("X-Accel-Buffering") }, "no");
     let has_markup = forecourt_esi::is_requested(&head.headers) && head.status.allows_body();

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use forecourt_cache::Reason;
-use forecourt_config::{Destination, Guard, Handler, Mount, RouteError, Routed, Rules, Site};
+use forecourt_config::{Cors, Destination, Guard, Handler, Mount, RouteError, Routed, Rules, Site};
 use forecourt_wire::url::{self, Scheme};
 use forecourt_wire::{Method, Request, Status};
 use smallvec::SmallVec;
@@ -17,7 +17,7 @@ use crate::client::{self, ClientInfo};
 use crate::files::{self, FileMatch, ScriptFile};
 use crate::purge;
 use crate::response::edits::ResponseEdits;
-use crate::response::{HttpError, Response};
+use crate::response::{HttpError, Response, cors};
 
 const ACME_PATH: &str = "/.well-known/acme-challenge/";
 /// A request that has been through Forecourt this often is going in circles.
@@ -48,6 +48,8 @@ pub enum Responder {
     Found(Rc<FileMatch>),
     Redirect(Status, String),
     Fixed(Status, Arc<[u8]>),
+    /// The URL belongs to an `internal` route, so the client gets 404.
+    Internal,
 }
 
 /// A request that no route answers, in the order in which [`resolve`] tests for them.
@@ -63,6 +65,8 @@ pub enum Unrouted {
     NeedsHttps,
     /// No site has the host, or the site's routes lead nowhere.
     Failed(RouteError),
+    /// A browser asks whether `cors` allows a request. It sends no credentials with that, so no guard could let it pass.
+    Preflight(Arc<Cors>),
 }
 
 #[inline]
@@ -93,6 +97,9 @@ pub fn resolve<'a>(
         return Err(Unrouted::NeedsHttps);
     }
     let mut route = route(pipeline, site, request, client).map_err(Unrouted::Failed)?;
+    if let Some(allowed) = route.rules.cors.as_ref().filter(|_| cors::is_preflight(request)) {
+        return Err(Unrouted::Preflight(allowed.clone()));
+    }
     if client.is_direct() {
         route.job_secret = shared.jobs.secret_in(request, &shared.plan).map(Box::from);
     }
@@ -119,11 +126,33 @@ pub fn route<'a>(
     request: &Request,
     client: &ClientInfo,
 ) -> Result<Route<'a>, RouteError> {
+    route_or_hide(pipeline, site, request, client, true)
+}
+
+/// Like [`route`], for the target of an origin's hand-over, to which `internal` routes are open.
+pub fn hand_over_route<'a>(
+    pipeline: &Pipeline,
+    site: &'a Site,
+    request: &Request,
+    client: &ClientInfo,
+) -> Result<Route<'a>, RouteError> {
+    route_or_hide(pipeline, site, request, client, false)
+}
+
+#[inline(always)]
+fn route_or_hide<'a>(
+    pipeline: &Pipeline,
+    site: &'a Site,
+    request: &Request,
+    client: &ClientInfo,
+    hides_internal: bool,
+) -> Result<Route<'a>, RouteError> {
     let input = client.route_input(request);
     let routed = site.route(&input)?;
     let is_rewritten = routed.rewritten.is_some();
     let target = || rewritten_target(routed.rewritten.as_deref(), &request.target);
     let mut responder = match &routed.rules.handler {
+        _ if hides_internal && routed.is_internal_url => Responder::Internal,
         Handler::Redirect(jump, status) => {
             let location = jump.location(input.with_path(&routed.path), &target());
             Responder::Redirect(*status, location.ok_or(RouteError::Escape)?)
@@ -145,8 +174,14 @@ pub fn route<'a>(
             {
                 responder = Responder::Fixed(status, body.clone());
             } else {
+                let mut is_internal = false;
                 for name in found.names().filter(|name| *name != &*routed.path) {
                     file_guards.extend(site.guards_of(name, &input, is_rewritten).cloned());
+                    // The site's own `index` and `fallback` may lead into an internal route, but a link may not.
+                    is_internal |= found.name() != Some(name) && site.is_internal(name, &input);
+                }
+                if is_internal && hides_internal && !routed.rules.is_internal {
+                    responder = Responder::Internal;
                 }
             }
         }
@@ -155,7 +190,7 @@ pub fn route<'a>(
                 prefix.check(request.authority(), &target())?;
             }
         }
-        Responder::Mount(..) | Responder::Redirect(..) | Responder::Fixed(..) => {}
+        Responder::Mount(..) | Responder::Redirect(..) | Responder::Fixed(..) | Responder::Internal => {}
     }
     let Routed { rules, rewritten, .. } = routed;
     Ok(Route { site: site.id, rules, rewritten, responder, file_guards, job_secret: None })
@@ -214,7 +249,11 @@ impl Route<'_> {
             Guard::Rate { .. } => !is_for_result || has_password,
             // A fragment has its page's `Referer`, but it is our own page that refers to it.
             Guard::Referrers(_) => !client.is_fragment,
-            Guard::Deny(_) | Guard::Allow(_) | Guard::Auth { .. } => true,
+            Guard::Deny(_)
+            | Guard::Allow(_)
+            | Guard::Auth { .. }
+            | Guard::ForwardAuth(_)
+            | Guard::Private => true,
         });
         guards
     }
@@ -229,7 +268,7 @@ impl Route<'_> {
         is_restricted: bool,
     ) -> ResponseEdits<'e> {
         let (site, is_shared) = (self.site(pipeline), !self.asks_origin());
-        ResponseEdits { site, rules: &self.rules, client, target: &request.target, is_shared, is_restricted }
+        ResponseEdits { site, rules: &self.rules, client, request, is_shared, is_restricted }
     }
 
     /// The target to ask the origin for, if a rewrite, a mount or `origin_prefix` makes it differ from `target`.

@@ -76,6 +76,8 @@ fn variables(
         ("SCRIPT_FILENAME", file.as_os_str().as_bytes()),
         ("SCRIPT_NAME", &script.name),
         ("REMOTE_ADDR", task.client.address.to_string().as_bytes()),
+        ("REMOTE_PORT", task.client.port().to_string().as_bytes()),
+        ("SERVER_ADDR", task.client.server_address().to_string().as_bytes()),
         // `php-cgi` refuses to run without this variable.
         ("REDIRECT_STATUS", b"200"),
     ] {
@@ -92,6 +94,13 @@ fn variables(
         ("FORECOURT_CRON", task.site.cron.as_ref().map(|_| &b"1"[..])),
     ] {
         value.into_iter().for_each(|value| variables.add(name, value));
+    }
+    if !script.path_info.is_empty() {
+        // With `cgi.fix_pathinfo = 0`, PHP-FPM runs the file in `PATH_TRANSLATED`, which the client has chosen. It does
+        // not know the name with a dot, and yet scripts see the usual one, because PHP turns dots into underscores.
+        let name =
+            if matches!(task.rules.handler, Handler::Cgi(_)) { "PATH_TRANSLATED" } else { "PATH.TRANSLATED" };
+        variables.add(name, [root.as_os_str().as_bytes(), &script.path_info].concat());
     }
     variables.add_headers(&request.headers);
     variables

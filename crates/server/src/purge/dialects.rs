@@ -25,8 +25,14 @@ pub enum Dialect {
 /// The headers that hold a plain list of tags, and whether each makes the purge soft.
 const TAG_LISTS: [(&str, bool); 4] =
     [("xkey-softpurge", true), ("xkey-purge", false), ("xkey", false), ("Surrogate-Key", false)];
-const TAG_PATTERNS: [&str; 5] =
-    ["X-Magento-Tags-Pattern", "X-Cache-Tags", "Cache-Tags", "Purge-Cache-Tags", "Cache-Tag"];
+const TAG_PATTERNS: [&str; 6] = [
+    "X-Magento-Tags-Pattern",
+    "X-Cache-Tags-Pattern",
+    "X-Cache-Tags",
+    "Cache-Tags",
+    "Purge-Cache-Tags",
+    "Cache-Tag",
+];
 const CONDITIONS: [(&str, PurgeField); 6] = [
     ("X-Host", PurgeField::Host),
     ("X-Ban-Host", PurgeField::Host),

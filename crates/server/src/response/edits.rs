@@ -6,9 +6,10 @@ use std::time::Duration;
 use forecourt_assets::{is_asset, is_versioned};
 use forecourt_config::{Rules, Site};
 use forecourt_wire::url::Scheme;
-use forecourt_wire::{Headers, Name, Status, name, syntax};
+use forecourt_wire::{Headers, Name, Request, Status, name, syntax};
 use smallvec::SmallVec;
 
+use super::cors;
 use super::head::{FieldList, values};
 use crate::client::ClientInfo;
 
@@ -24,8 +25,7 @@ pub struct ResponseEdits<'a> {
     pub site: &'a Site,
     pub rules: &'a Rules,
     pub client: &'a ClientInfo,
-    /// The request's target.
-    pub target: &'a str,
+    pub request: &'a Request,
     /// The response is the same for everybody: it is stored, a file, or fixed.
     pub is_shared: bool,
     /// Only some visitors may see the response, so no cache further on may keep it.
@@ -41,12 +41,20 @@ impl ResponseEdits<'_> {
         let hsts = if self.client.scheme == Scheme::Https { self.site.hsts.as_deref() } else { None };
         let configured = &self.rules.response_headers;
         if expires.is_some() || hsts.is_some() || !configured.is_empty() {
+            // A coding that the site states is that of its files, and not of an error page.
+            let keeps_coding = status.0 >= 400 && configured.replaces(name::CONTENT_ENCODING.as_bytes());
+            let is_kept = |name: Name| keeps_coding && name == name::CONTENT_ENCODING;
             fields.remove_if(|name| {
                 (expires.is_some() && LIFETIME.contains(&name))
                     || (hsts.is_some() && name == HSTS)
-                    || configured.replaces(name.as_bytes())
+                    || (configured.replaces(name.as_bytes()) && !is_kept(name))
             });
-            fields.add_lines(configured.added().as_bytes());
+            if keeps_coding {
+                let added = configured.added().iter().filter(|(name, _)| !is_kept(*name));
+                added.for_each(|(name, value)| fields.add(name, &[value]));
+            } else {
+                fields.add_lines(configured.added().as_bytes());
+            }
         }
         // The site's own `response_headers` win over the fields that Forecourt adds.
         let mut add = |name: Name, parts: &[&[u8]]| {
@@ -74,6 +82,9 @@ impl ResponseEdits<'_> {
         if let Some(port) = self.client.http3_port() {
             add(name::ALT_SVC, &[b"h3=\":", itoa::Buffer::new().format(port).as_bytes(), b"\"; ma=86400"]);
         }
+        if let Some(allowed) = &self.rules.cors {
+            cors::allow(allowed, self.request, fields);
+        }
         if self.is_restricted || (expires.is_some() && !self.is_shared) {
             mark_private(fields);
         }
@@ -92,7 +103,7 @@ impl ResponseEdits<'_> {
     #[inline]
     fn for_asset(&self, status: Status, lines: &[u8]) -> (bool, bool) {
         match self.rules.assets.as_deref() {
-            Some(assets) if !self.is_restricted && is_asset(self.target) => (
+            Some(assets) if !self.is_restricted && is_asset(&self.request.target) => (
                 // Fonts, modules and whatever has `integrity` need this on a CDN's host. It opens nothing that takes
                 // credentials.
                 assets.cdn.is_some() && values(lines, ALLOW_ORIGIN).next().is_none(),
@@ -100,7 +111,7 @@ impl ResponseEdits<'_> {
                     && self.is_shared
                     && self.rules.expires.is_none()
                     && matches!(status.0, 200 | 206 | 304)
-                    && is_versioned(self.target, assets)
+                    && is_versioned(&self.request.target, assets)
                     && !Headers::split_lines(lines).any(forbids_far_future),
             ),
             _ => (false, false),

@@ -9,7 +9,7 @@ use forecourt_runtime::{Fault, Log};
 use forecourt_wire::{Name, Request, Status, name, url};
 
 use super::Response;
-use crate::error_log;
+use crate::{error_log, request_id};
 
 /// Why a request gets an error page, and what that page says.
 pub struct HttpError {
@@ -51,26 +51,31 @@ impl HttpError {
         let rules = request.and_then(|request| {
             Some(plan.sites.for_request(request)?.rules(url::host_of(request.authority()), &request.target))
         });
+        let id = request.and_then(request_id::of);
         let mut response = match rules.as_ref().and_then(|rules| rules.error_page(status)) {
             Some(page) => {
                 Response::own(status, reason, page.media_type, Bytes::from_owner(page.content.clone()))
             }
-            None => Response::own(status, reason, "text/html; charset=utf-8", plain_page(status, &text)),
+            None => Response::own(status, reason, "text/html; charset=utf-8", plain_page(status, &text, id)),
         };
         if let Some((name, value)) = header {
             response.head.headers.append(name, value);
+        }
+        if let Some(id) = id {
+            response.head.headers.append(request_id::HEADER, id);
         }
         response
     }
 }
 
-fn plain_page(status: Status, text: &str) -> String {
+fn plain_page(status: Status, text: &str, id: Option<&str>) -> String {
+    let id = id.map(|id| format!("<p><small>Request ID: {id}</small></p>\n")).unwrap_or_default();
     let (phrase, text) = (status.phrase(), text.replace('&', "&amp;").replace('<', "&lt;"));
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <meta name=\"color-scheme\" content=\"light dark\">\n<title>{status} {phrase}</title>\n\
          <body style=\"font: 1.1rem/1.5 system-ui, sans-serif; max-width: 34rem; margin: 15vh auto; padding: 0 1rem\">\n\
-         <h1>{status} {phrase}</h1>\n<p>{text}</p>\n"
+         <h1>{status} {phrase}</h1>\n<p>{text}</p>\n{id}"
     )
 }

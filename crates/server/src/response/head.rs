@@ -44,6 +44,8 @@ pub struct Head<'a> {
     age: Option<u64>,
     /// A file has no stored `Date`, and gets the present time.
     needs_date: bool,
+    /// Whether `If-Modified-Since` can show that a client has this version.
+    has_true_date: bool,
     coding: Option<Coding>,
     offers_ranges: bool,
 }
@@ -58,7 +60,12 @@ impl<'a> Head<'a> {
 
     #[inline]
     pub fn of_file(file: &'a StaticFile) -> Self {
-        Self { etag_line: file.etag.as_bytes(), needs_date: true, ..Self::of(&file.head) }
+        Self {
+            etag_line: file.etag.as_bytes(),
+            needs_date: true,
+            has_true_date: file.has_true_date,
+            ..Self::of(&file.head)
+        }
     }
 
     /// A view of an origin's head, for testing a request's conditions against it.
@@ -75,6 +82,7 @@ impl<'a> Head<'a> {
             etag_line: b"",
             age: None,
             needs_date: false,
+            has_true_date: true,
             coding: None,
             offers_ranges: false,
         }
@@ -85,6 +93,7 @@ impl<'a> Head<'a> {
     pub fn is_not_modified(&self, request: &Request) -> bool {
         request.headers.has_any(&[name::IF_NONE_MATCH, name::IF_MODIFIED_SINCE])
             && self.status.is_success()
+            && (self.has_true_date || request.headers.has(name::IF_NONE_MATCH))
             && is_not_modified(&request.headers, |name| {
                 field(self.etag_line, name).or_else(|| field(self.lines, name))
             })

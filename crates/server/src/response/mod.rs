@@ -3,6 +3,7 @@
 //! `head` writes the head of a stored response or a file, `ranges` cuts a body, `edits` applies a site's header
 //! settings, and `error` makes Forecourt's own error pages. Nothing here decides who answers a request.
 
+pub mod cors;
 pub mod edits;
 mod error;
 pub mod head;

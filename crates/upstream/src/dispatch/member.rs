@@ -31,6 +31,8 @@ pub(crate) struct OriginServer {
     pub unanswered_probes: AtomicU32,
     /// How many requests have timed out since the server last answered one.
     pub timeouts_in_a_row: AtomicU32,
+    /// A hash of the path that the server has last answered with an error page of status 503.
+    pub last_unavailable_path: AtomicU32,
     pub current: ActiveRequests,
 }
 

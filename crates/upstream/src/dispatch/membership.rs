@@ -195,6 +195,7 @@ fn server(slot: Option<&str>, listed: &ServerAddress, routes: Vec<SocketAddr>) -
         is_suspect: false.into(),
         unanswered_probes: 0.into(),
         timeouts_in_a_row: 0.into(),
+        last_unavailable_path: 0.into(),
         current: Default::default(),
     }
 }

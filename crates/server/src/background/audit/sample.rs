@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use forecourt_cache::Entry;
 use forecourt_cache::policy::reports;
-use forecourt_config::{Guard, Rules, Sites};
+use forecourt_config::{Rules, Sites};
 use forecourt_runtime::event_loop;
 use forecourt_wire::url;
 
@@ -45,9 +45,9 @@ pub async fn draw(shared: &Arc<Shared>, is_new_round: bool) -> Vec<Weak<Entry>> 
     event_loop::off_loop(scan).await.unwrap_or_default()
 }
 
-/// Whether pages are audited under these rules. Behind `auth`, the origin may expect a user, and the audit has none.
+/// Whether pages are audited under these rules. Behind a login, the origin may expect a user, and the audit has none.
 pub fn is_audited_under(rules: &Rules) -> bool {
-    rules.cache.audit == Some(true) && !rules.guards.iter().any(|guard| matches!(**guard, Guard::Auth { .. }))
+    rules.cache.audit == Some(true) && !rules.guards.iter().any(|guard| guard.authenticates())
 }
 
 fn is_eligible(entry: &Entry, sites: &Sites) -> bool {
