@@ -54,13 +54,29 @@ def run(instance: Instance, jobs: list[Job]) -> None:
         if job.due > started:
             time.sleep(min(job.due - started, LONGEST_SLEEP))
         elif _perform(instance, job):
+            _mark(instance, job, has_failed=False)
             job.due = started + job.every
             last[job.command] = started_by_clock
             files.write(path, json.dumps(last))
         else:
+            _mark(instance, job, has_failed=True)
             delay = min(job.every, RETRY_AFTER)
             job.due = _uptime() + delay
             log.error("The scheduled %s failed, and is tried again in %d s", job.command, delay)
+
+
+def _mark(instance: Instance, job: Job, *, has_failed: bool) -> None:
+    """Leaves a file for the server's alerts. It is empty, so that it fits on a full disk."""
+    if job.command != "backup":
+        return
+    marker = instance.root / "backup-failed"
+    try:
+        if has_failed:
+            marker.touch()
+        else:
+            marker.unlink(missing_ok=True)
+    except OSError as error:
+        log.error("The alerts cannot be told how the backup went: %s", error)
 
 
 def _uptime() -> float:

@@ -326,6 +326,20 @@ def test_a_step_of_the_clock_neither_hastens_a_pack_nor_delays_a_retry(home, mon
     with pytest.raises(SystemExit):
         schedule.run(Instance(home.root), jobs)
     assert started == [("backup", 0), ("backup", schedule.RETRY_AFTER)]
+    marker = home.root / "backup-failed"
+    assert marker.exists()
+
+    def succeed_once(*_):
+        if not marker.exists():
+            raise SystemExit
+        return True
+
+    monkeypatch.setattr(schedule, "_perform", succeed_once)
+    monkeypatch.setattr(files, "write", lambda *_: None)
+    # The lock of the first run is still held.
+    monkeypatch.setattr(files.Lock, "take", lambda *_: True)
+    with pytest.raises(SystemExit):
+        schedule.run(Instance(home.root), [schedule.Job("backup", [], 1)])
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,8 @@ pub(crate) async fn answer(
         ("GET", "/requests") => reports::requests(pipeline, request),
         ("GET", "/purges") => reports::purges(pipeline, request),
         ("GET", "/reasons") => reports::reasons(),
+        ("GET", "/troubles") => Ok(json(&forecourt_server::current_troubles(pipeline.shared()).await)),
+        ("POST", "/alerts/test") => test_alerts(pipeline).await,
         ("GET", "/findings") => reports::findings(pipeline).await,
         ("POST", "/explain") => reports::explain(pipeline, body).await,
         ("GET", "/health") => Ok(json(&serde_json::json!({ "ok": true }))),
@@ -110,6 +112,11 @@ async fn purge(pipeline: &Pipeline, request: &Request, body: &[u8]) -> ApiResult
     let outcome =
         forecourt_server::apply_purges(pipeline, purges, cause).await.map_err(|error| (503, error))?;
     Ok(json(&PurgeAnswer { purged: true, outcome }))
+}
+
+async fn test_alerts(pipeline: &Pipeline) -> ApiResult {
+    forecourt_server::send_test_alert(pipeline.shared()).await.map_err(|error| (502, error))?;
+    Ok(json(&serde_json::json!({ "sent": true })))
 }
 
 async fn views(pipeline: &Pipeline, request: &Request) -> ApiResult {

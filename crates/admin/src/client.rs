@@ -50,6 +50,16 @@ impl AdminClient {
         self.get("/keeper")
     }
 
+    /// What is wrong now.
+    pub fn troubles(&self) -> Result<Vec<forecourt_server::Trouble>, ClientError> {
+        self.get("/troubles")
+    }
+
+    /// Has the server send a test message through `[alerts]`.
+    pub fn test_alerts(&self) -> Result<(), ClientError> {
+        self.post("/alerts/test", &serde_json::json!({}), TIMEOUT).map(drop)
+    }
+
     /// The recent traffic, with one point for every `step` seconds.
     pub fn history(&self, step: u64) -> Result<HistoryReport, ClientError> {
         self.get(&format!("/history?step={step}"))

@@ -100,6 +100,7 @@ reasons! {
     Unreadable = "unreadable", "The file is there, but could not be opened.";
     Redirect = "redirect", "The response is a redirect of our own: by a route, to HTTPS, or to a folder's slash.";
     Fixed = "fixed", "The response is a route's `respond`, or the answer to an ACME challenge.";
+    BrokenSite = "broken-site", "The site lacks a folder or a file that its settings name. The log says which.";
     RewriteLoop = "rewrite-loop", "The site's rewrites go in a circle. The log names the route.";
     AddressRefused = "address-refused", "The client is not in `allow`, or is in `deny`.";
     Hotlink = "hotlink", "The referring page is not in `referrers`.";

@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use forecourt_admin::AdminClient;
-use forecourt_config::Source;
+use forecourt_config::{Plan, Source, Tolerance};
 use forecourt_wire::url::Url;
 
 use crate::Failure;
@@ -40,6 +40,11 @@ impl FileArg {
             return Err(Failure::Usage(no_file_here()));
         }
         Ok(Source::read(self.path())?)
+    }
+
+    /// The plan as a start would make it, so that one broken site does not keep a command from working on another.
+    pub fn tolerant_plan(&self) -> Result<Plan, Failure> {
+        Ok(self.read()?.tolerating(Tolerance::AnySite).plan()?)
     }
 
     /// The absolute path of the configuration file, whether or not it exists.

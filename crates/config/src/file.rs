@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::admin::AdminTable;
+use crate::alerts::AlertsTable;
 use crate::assets::AssetTable;
 use crate::cache::CacheTable;
 use crate::cluster::ClusterTable;
@@ -42,6 +43,8 @@ table! {
     /// The configuration file of Forecourt.
     #[schemars(title = "forecourt.toml")]
     pub struct File {
+        /// Further files with pools, queues and sites, such as `["sites/*.toml"]`. Paths in one start at its own folder.
+        pub include: List<String>,
         /// The addresses for HTTP. `[::]:80`, or a bare port, takes IPv6 and IPv4 on every address.
         pub listen: Spanned<List<Listen>>,
         /// The addresses for HTTPS: HTTP/1.1 and HTTP/2, and HTTP/3 on the same UDP port.
@@ -61,7 +64,8 @@ table! {
         pub memory: Spanned<Size> = unplaced(Size(256 << 20)),
         /// The disk space for the cache. `0` keeps the cache in memory only.
         pub disk: Spanned<Size> = unplaced(Size(2 << 30)),
-        /// A file that gets a line for each request. Rotate it by renaming it: no signal is needed.
+        /// A file that gets a line for each request, unless its site has an `access_log` of its own. Rotate it by
+        /// renaming it: no signal is needed.
         pub access_log: Option<PathBuf>,
         /// The format of the lines in `access_log`.
         pub access_log_format: LogFormat,
@@ -79,6 +83,7 @@ table! {
         pub timeouts: TimeoutTable,
         pub acme: Spanned<AcmeSettings>,
         pub admin: AdminTable,
+        pub(crate) alerts: Option<Spanned<AlertsTable>>,
         pub cluster: Option<ClusterTable>,
         pub(crate) nodes: Option<Spanned<NodesTable>>,
         /// The pools of origin servers, each in a `[pool.NAME]` table.
@@ -312,6 +317,11 @@ site_and_route! {
         redirect_https: Option<bool>,
         /// Sends `Strict-Transport-Security`: a duration, or `{ max_age = "1y", subdomains = true, preload = true }`.
         hsts: Option<Short<HstsTable>>,
+        /// A file that gets a line for each of the site's requests, in the place of the top-level `access_log`. `""` is
+        /// none.
+        access_log: Option<PathBuf>,
+        /// The format of the site's lines. The default is the top-level `access_log_format`.
+        access_log_format: Option<LogFormat>,
         /// A prefix under which a GET purges, such as `"/purge/"`.
         purge_path: Option<PathPrefix>,
         /// Whether purging a path also purges it with any query. The default is `false`.

@@ -1,13 +1,14 @@
 //! Reads the configuration file, checks it, and turns it into the immutable [`Plan`] that the server follows.
 //!
 //! A file goes through three steps. [`Source`] decodes its text and parses it into the tables of `file.rs`.
-//! `profile.rs` writes each site's profile into that site. The modules in `check` then validate the tables and build
-//! the plan.
+//! `include.rs` adds the tables of further files, and `profile.rs` writes each site's profile into that site. The modules
+//! in `check` then validate the tables and build the plan.
 //!
 //! For each request, [`Sites::find`] gives the site and [`Site::route`] gives the [`Rules`], which are the merged
 //! settings of the site and of the routes that match.
 
 mod admin;
+mod alerts;
 mod apps;
 mod assets;
 mod cache;
@@ -17,12 +18,15 @@ mod condition;
 mod cors;
 mod cron;
 mod file;
+mod flatten;
 mod forward_auth;
 mod guard;
 mod handler;
 mod header_edits;
 mod htpasswd;
+mod include;
 mod job;
+mod layout;
 mod learned_cookies;
 mod nodes;
 mod origin_prefix;
@@ -45,12 +49,14 @@ mod table;
 mod template;
 mod text;
 mod tls;
+mod tolerance;
 mod value;
 mod views;
 mod workers;
 mod write_rule;
 
 pub use admin::Admin;
+pub use alerts::Alerts;
 pub use apps::{Plone, Postgres};
 pub use assets::{Assets, Scripts, add_minify_mark, strip_minify_mark};
 pub use cache::{AskAsStranger, CachePolicy, ObeyRequests};
@@ -67,7 +73,7 @@ pub use job::{JOB_PARAMETER, JobQueue, JobRule};
 pub use learned_cookies::{CookieTable, LearnedCookies};
 pub use nodes::{FrontRole, NODES_PORT, NodesPlan, PoolExport, PoolNodes, WorkerNode, machine_address};
 pub use origin_prefix::{OriginPrefix, PublicTarget, domain_of};
-pub use plan::{LogFormat, Plan, Timeouts};
+pub use plan::{AccessLogPlan, LogFormat, Plan, Timeouts};
 pub use pool::{Balance, Eject, Health, MAX_WEIGHT, PoolId, PoolPlan, PoolServer, QueueLimits, Sticky};
 pub use problem::ConfigError;
 pub use profile::{Profile, Runner};
@@ -82,6 +88,7 @@ pub use stamp::Stamp;
 pub use template::{Destination, TemplateInput, UrlTemplate};
 pub use text::{decode_text, read_limited};
 pub use tls::{AcmeSettings, Certificate, CertificateFiles};
+pub use tolerance::Tolerance;
 pub use value::{
     Endpoint, HostPattern, LanguageTag, Listen, Names, Networks, Protocol, ServerAddress, Size, Span,
     compile_pattern,

@@ -8,7 +8,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AcmeSettings, Admin, Cgi, ClusterPlan, JobQueue, Networks, NodesPlan, PoolPlan, Sites, Source};
+use crate::{
+    AcmeSettings, Admin, Alerts, Cgi, ClusterPlan, JobQueue, Networks, NodesPlan, PoolPlan, Sites, Source,
+};
 
 /// Everything that the server is to do. A plan is checked, complete and never changed, and its paths are resolved.
 ///
@@ -20,14 +22,15 @@ pub struct Plan {
     pub http3: bool,
     pub acme: AcmeSettings,
     pub admin: Admin,
+    pub alerts: Option<Alerts>,
     pub state_dir: PathBuf,
     /// The user that the server runs as.
     pub user: Option<String>,
     pub threads: usize,
     pub memory: u64,
     pub disk: u64,
-    pub access_log: Option<PathBuf>,
-    pub access_log_format: LogFormat,
+    /// The log for requests that belong to no site. Each site has its own setting.
+    pub access_log: Option<AccessLogPlan>,
     pub trusted_proxies: Networks,
     pub proxy_protocol: crate::ProxyProtocol,
     pub purge_from: Networks,
@@ -48,6 +51,13 @@ pub struct Plan {
     pub private_paths: Vec<PathBuf>,
     /// The text that the plan was made from, so that `explain` can name the line behind a decision.
     pub source: Source,
+}
+
+/// Where requests are logged, and how.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AccessLogPlan {
+    pub path: PathBuf,
+    pub format: LogFormat,
 }
 
 /// The format of the access log.

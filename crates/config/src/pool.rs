@@ -22,6 +22,8 @@ pub struct PoolId(pub usize);
 #[derive(Clone, Debug)]
 pub struct PoolPlan {
     pub name: String,
+    /// The file in which the pool is written, unless that is the main one.
+    pub included_file: Option<PathBuf>,
     /// The outside servers. Empty if the pool has workers of its own.
     pub servers: Vec<PoolServer>,
     /// Servers that are used only while no other server is up.
@@ -162,6 +164,7 @@ impl PoolPlan {
         let defaults = PoolTable::default();
         Self {
             name,
+            included_file: None,
             servers: Vec::new(),
             backups: Vec::new(),
             group: None,
@@ -202,6 +205,16 @@ impl PoolPlan {
     pub fn speaks(&self, protocol: Protocol) -> bool {
         self.servers.iter().chain(&self.backups).any(|server| server.address.protocol == protocol)
             || self.group.as_ref().is_some_and(|group| group.launch.speaks.protocol() == Some(protocol))
+    }
+
+    /// A file that exists for as long as the application's latest scheduled backup has failed.
+    pub fn failed_backup_marker(&self) -> Option<PathBuf> {
+        self.plone.as_ref()?.failed_backup_marker()
+    }
+
+    /// The directories in which the application is known to keep its data and its backups.
+    pub fn data_dirs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.plone.iter().flat_map(|plone| [&plone.dir].into_iter().chain(&plone.backup_dir))
     }
 
     /// Whether routes can use the pool. A program that is only kept running, such as a database, takes no requests.

@@ -203,6 +203,7 @@ mod tests {
         };
         let extensions = ["b", "AB", "b.b"].into_iter().filter(|_| random.u8(..12) == 0);
         Matcher {
+            included_file: None,
             extensions: extensions.map(|extension| extension.parse().unwrap()).collect(),
             path: (random.u8(..3) == 0).then(|| format!("/{}", text(random, 3)).parse().unwrap()),
             pattern: (random.u8(..3) > 0).then(|| expression(random, 2).parse().unwrap()),

@@ -77,6 +77,11 @@ impl Problem {
         self.span.start
     }
 
+    /// What is wrong, without the advice.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// The same problem, with its position counted from `offset`.
     pub fn relative_to(self, offset: usize) -> Self {
         Self { span: self.span.start.saturating_sub(offset)..self.span.end.saturating_sub(offset), ..self }
@@ -88,8 +93,9 @@ impl Problem {
     }
 
     /// Rewords an error of `toml` or `serde` for operators. The types in `value` put their advice on a second line.
-    pub fn from_toml(error: &toml::de::Error, text: &str) -> Self {
-        let span = error.span().unwrap_or(0..0);
+    /// The text was parsed as if it began at `offset`.
+    pub fn from_toml(error: &toml::de::Error, text: &str, offset: usize) -> Self {
+        let span = Self::at(error.span().unwrap_or(0..0), "").relative_to(offset).span;
         let message = error.message().trim_end();
         if let Some(problem) = Self::unknown_name(span.clone(), message) {
             return problem;
@@ -155,7 +161,8 @@ impl Problem {
 fn without_passwords(text: &str) -> String {
     static PASSWORDS: LazyLock<Regex> = LazyLock::new(|| {
         let in_url = r#"(?:\burl\s*=\s*["']?(?:[^:/\n]*:?//)?|(?i:redis|valkey)s?://)(\S.*)@"#;
-        Regex::new(&format!(r"{in_url}|\b(?:password|secret)\s*=\s*(.+)")).expect("the pattern is valid")
+        Regex::new(&format!(r"{in_url}|\b(?:password|secret|webhook)\s*=\s*(.+)"))
+            .expect("the pattern is valid")
     });
     let mut hidden = text.to_owned();
     for password in PASSWORDS.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2))) {

@@ -2,22 +2,21 @@
 //!
 //! Their text is read together with the configuration file and kept in its [`Source`]. So a server that restarts after a
 //! crash, or that may not read the files, gets the profiles as they were at the last reload.
-//!
-//! A profile's values are merged into a site before they are checked, and keep only their byte positions. Each profile
-//! is therefore parsed as if it followed the configuration file, and a position then also tells which file it is in.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use toml::de::DeTable;
 
 use crate::problem::Problem;
+use crate::value::Spanned;
 use crate::{ConfigError, Profile, Runner, Source};
 
 const MAX_PROFILE_SIZE: u64 = 1 << 20;
 const MAX_PROFILE_FILES: usize = 50;
 /// The keys of a site that say which site it is and how it is reached. They belong in the configuration file.
-const SITE_ONLY_KEYS: &str = "hosts pool profile tls redirect_https hsts views_api observe_writes";
+const SITE_ONLY_KEYS: &str =
+    "hosts pool profile tls redirect_https hsts access_log access_log_format views_api observe_writes";
 /// The keys that a profile's `[site]` can have, but its `[with_esi]` cannot.
 const NOT_WITH_ESI_KEYS: &str = "route write cron purge_path purge_queries secret_query";
 
@@ -39,57 +38,62 @@ impl Profile {
 impl Source {
     /// Reads the profile files that the sites name, unless they have been read already.
     pub(crate) fn read_profiles(&mut self) -> Result<(), Box<ConfigError>> {
+        let mut profiles = self.profiles.clone();
+        for (file, offset) in self.placed_files() {
+            for name in file.named_profiles() {
+                let path = file.profile_path(name.get_ref());
+                let key = if offset == 0 { name.get_ref().clone() } else { path.to_string_lossy().into() };
+                if profiles.contains_key(&key) {
+                    continue;
+                }
+                if profiles.len() == MAX_PROFILE_FILES {
+                    let message = format!("a configuration can use up to {MAX_PROFILE_FILES} profile files");
+                    return Err(file.report(Problem::at(name.span(), message)));
+                }
+                let profile = Self::read_text(&path, MAX_PROFILE_SIZE).map_err(|error| match error.line {
+                    Some(_) => error,
+                    None => file.report(Problem::at(name.span(), error.message)),
+                })?;
+                profiles.insert(key, profile);
+            }
+        }
+        self.profiles = profiles;
+        Ok(())
+    }
+
+    /// The profile files that this file's own sites name.
+    fn named_profiles(&self) -> Vec<Spanned<String>> {
         // A syntax error is reported when the whole file is parsed.
         let Some(Ok(file)) = self.text.contains(".toml").then(|| DeTable::parse(&self.text)) else {
-            return Ok(());
+            return Vec::new();
         };
         let sites = file.get_ref().get("site").and_then(|sites| sites.get_ref().as_array());
-        for value in sites.into_iter().flatten().filter_map(|site| site.get_ref().get("profile")) {
-            let name = value.get_ref().as_str().unwrap_or_default();
-            if !Profile::is_file(name) || self.profiles.contains_key(name) {
-                continue;
-            }
-            if self.profiles.len() == MAX_PROFILE_FILES {
-                let message = format!("a configuration can use up to {MAX_PROFILE_FILES} profile files");
-                return Err(self.report(Problem::at(value.span(), message)));
-            }
-            let path: PathBuf = self.folder.join(name).components().collect();
-            let profile = Self::read_text(&path, MAX_PROFILE_SIZE).map_err(|error| match error.line {
-                Some(_) => error,
-                None => self.report(Problem::at(value.span(), error.message)),
-            })?;
-            self.profiles.insert(name.into(), profile);
-        }
-        Ok(())
+        let values = sites.into_iter().flatten().filter_map(|site| site.get_ref().get("profile"));
+        let names = values.filter_map(|value| Some((value.span(), value.get_ref().as_str()?)));
+        names
+            .filter(|(_, name)| Profile::is_file(name))
+            .map(|(at, name)| Spanned::new(at, name.into()))
+            .collect()
+    }
+
+    /// The paths of those files.
+    pub(crate) fn named_profile_paths(&self) -> Vec<PathBuf> {
+        self.named_profiles().iter().map(|name| self.profile_path(name.get_ref())).collect()
+    }
+
+    /// The path of the profile file that this file calls `name`.
+    pub(crate) fn profile_path(&self, name: &str) -> PathBuf {
+        self.folder.join(name).components().collect()
     }
 
     /// The profile files, parsed, by the name that the sites give them.
     pub(crate) fn parse_profiles(&self) -> Result<BTreeMap<&str, Profile>, Box<ConfigError>> {
-        self.placed_profiles()
-            .map(|(name, file, offset)| Ok((name, file.parse_as_profile(offset)?)))
-            .collect()
-    }
-
-    /// Each profile's name and file, and the position at which its text is taken to begin.
-    pub(crate) fn placed_profiles(&self) -> impl Iterator<Item = (&str, &Self, usize)> {
-        self.profiles.iter().scan(self.text.len(), |end, (name, file)| {
-            let offset = *end + 1;
-            *end = offset + file.text.len();
-            Some((name.as_str(), file, offset))
-        })
-    }
-
-    /// The paths of the profile files, which must not be served or copied to nodes.
-    pub(crate) fn profile_paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.profiles.values().filter_map(|file| Some(file.folder.join(Path::new(&file.name).file_name()?)))
+        let placed = self.profiles.keys().zip(self.placed_profiles());
+        placed.map(|(name, (file, offset))| Ok((name.as_str(), file.parse_as_profile(offset)?))).collect()
     }
 
     fn parse_as_profile(&self, offset: usize) -> Result<Profile, Box<ConfigError>> {
-        let tables = DeTable::parse(&self.text).map_err(|error| self.report_toml(&error))?;
-        check_keys(tables.get_ref()).map_err(|problem| self.report(problem))?;
-        let padded = " ".repeat(offset) + &self.text;
-        toml::from_str(&padded)
-            .map_err(|error| self.report(Problem::from_toml(&error, &padded).relative_to(offset)))
+        self.parse_at(offset, check_keys)
     }
 }
 

@@ -50,8 +50,11 @@ impl Source {
     /// The written form of a site of the plan that was made from this source.
     pub fn provenance(&self, site: &Site) -> Provenance<'_> {
         let top = |text, key| DeTable::parse(text).ok()?.into_inner().remove(key);
-        let own = top(&self.text, "site").and_then(|sites| sites.get_ref().get(site.id).cloned());
-        let mut tables = Vec::from_iter(own.map(|value| Written { document: Document::File(self), value }));
+        let mut all_sites = self.placed_files().flat_map(|(file, _)| {
+            let sites = top(&file.text, "site").and_then(|sites| sites.get_ref().as_array().cloned());
+            sites.into_iter().flatten().map(|value| Written { document: Document::File(file), value })
+        });
+        let mut tables = Vec::from_iter(all_sites.nth(site.id));
         let name = site.profile.as_deref().unwrap_or_default();
         let built_in = Profile::built_in(name).map(|(name, text)| Document::Profile(name, text));
         if let Some(document) = built_in.or(self.profiles.get(name).map(Document::ProfileFile)) {

@@ -21,8 +21,8 @@ use crate::rules::{Layer, Rules};
 use crate::template::Destination;
 use crate::value::{Extension, HostPattern, PathPrefix, Pattern};
 use crate::{
-    Certificate, Cron, DocumentRoot, Guard, Handler, IdentityHeaders, Names, OriginPrefix, ViewsApi,
-    WriteRule,
+    AccessLogPlan, Certificate, Cron, DocumentRoot, Guard, Handler, IdentityHeaders, Names, OriginPrefix,
+    PoolId, ViewsApi, WriteRule,
 };
 
 /// How many combinations of routes a site keeps merged. Any further one is merged for each request.
@@ -83,6 +83,10 @@ pub struct SiteSettings {
     pub redirect_https: Option<bool>,
     /// The value of `Strict-Transport-Security`.
     pub hsts: Option<String>,
+    /// The site's own access log, or else the top-level one.
+    pub access_log: Option<AccessLogPlan>,
+    /// Why the site is broken, and answers every request with 503. See [`crate::Tolerance`].
+    pub fault: Option<String>,
     pub(crate) purge_path: Option<PathPrefix>,
     /// Whether purging a path also purges it with any query.
     pub purge_queries: bool,
@@ -118,6 +122,8 @@ pub enum RouteError {
     NoDomain,
     /// The rewritten path and query are longer than 128 kB.
     TooLong,
+    /// The site has a [`SiteSettings::fault`].
+    BrokenSite,
 }
 
 /// Indexes into a site's routes.
@@ -140,6 +146,8 @@ struct CompiledRoute {
 pub(crate) struct Matcher {
     /// The route's line in the configuration file, or `None` if it comes from a profile file.
     pub line: Option<usize>,
+    /// The name of that file, unless it is the main one.
+    pub included_file: Option<Box<str>>,
     pub path: Option<PathPrefix>,
     pub pattern: Option<Pattern>,
     pub extensions: Vec<Extension>,
@@ -173,6 +181,16 @@ impl Sites {
     /// The sites in the file's order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Site> {
         self.sites.iter()
+    }
+
+    /// Marks a site as broken, for a cause that only the server can find. An earlier cause stays.
+    pub fn set_broken(&mut self, id: usize, cause: String) {
+        self.sites[id].own.fault.get_or_insert(cause);
+    }
+
+    /// Gives a site a certificate of the local authority, in the place of files that cannot be used.
+    pub fn use_local_certificate(&mut self, id: usize) {
+        self.sites[id].own.certificate = Certificate::Local;
     }
 
     /// Adds a site. The error is a host that another site already has.
@@ -362,6 +380,18 @@ impl Site {
     /// The rules for a request that matches no route.
     pub fn own_rules(&self) -> &Rules {
         &self.rules
+    }
+
+    /// The pools that the site, its routes and its guards ask. One may be listed more than once.
+    pub fn pools(&self) -> impl Iterator<Item = PoolId> {
+        let layers = self.routes.iter().map(|route| &*route.layer).chain([&self.layer]);
+        layers.flat_map(|layer| {
+            let of_guards = layer.guards.iter().filter_map(|guard| match &**guard {
+                Guard::ForwardAuth(service) => Some(service.pool),
+                _ => None,
+            });
+            of_guards.chain(layer.pool.iter().flatten().map(|pool| pool.id))
+        })
     }
 
     /// Whether the site or any of its routes has `challenge = true`.
@@ -597,7 +627,11 @@ impl fmt::Display for Matcher {
         let pattern = self.pattern.as_ref().map(ToString::to_string);
         let what = pattern.or_else(|| self.path.as_ref().map(ToString::to_string));
         let extensions = || self.extensions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        let place = self.line.map_or("in the site's profile".into(), |line| format!("on line {line}"));
+        let place = match (self.line, &self.included_file) {
+            (None, _) => "in the site's profile".into(),
+            (Some(line), None) => format!("on line {line}"),
+            (Some(line), Some(file)) => format!("on line {line} of {file}"),
+        };
         match what.unwrap_or_else(extensions).as_str() {
             "" => write!(f, "the route {place}"),
             what => write!(f, "the route for `{what}` {place}"),

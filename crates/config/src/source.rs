@@ -8,13 +8,14 @@ use toml_parser::lexer::TokenKind;
 
 use crate::cache::CacheTable;
 use crate::file::File;
+use crate::layout::Layout;
 use crate::problem::Problem;
 use crate::rules::MAX_BODY;
 use crate::table::Setting;
-use crate::value::Spanned;
-use crate::{ConfigError, Plan, WorkerNode, check, profile, text};
+use crate::value::{Spanned, unplaced};
+use crate::{ConfigError, Plan, Tolerance, WorkerNode, check, flatten, profile, text};
 
-const MAX_FILE: u64 = 16 << 20;
+pub(crate) const MAX_FILE: u64 = 16 << 20;
 
 /// The text of a configuration, with its name and directory. It is passed between processes as JSON.
 #[derive(Clone, Default, serde::Deserialize, serde::Serialize)]
@@ -27,9 +28,17 @@ pub struct Source {
     /// Whether the program generated the text, so that its line numbers mean nothing to the operator.
     #[serde(default)]
     pub(crate) is_made_up: bool,
-    /// The profile files that its sites name, by that name.
+    /// The profile files that the sites name. The key is that name, or the absolute path for a site in an included file.
     #[serde(default)]
     pub(crate) profiles: BTreeMap<String, Source>,
+    /// All files that it includes, at any depth. `None` until they have been read.
+    #[serde(default)]
+    pub(crate) included: Option<Vec<Source>>,
+    #[serde(default)]
+    pub(crate) tolerance: Tolerance,
+    /// What stands in for a missing top-level `user`.
+    #[serde(default)]
+    pub default_user: Option<String>,
 }
 
 /// Shows only the name, because the text may hold secrets.
@@ -43,13 +52,23 @@ impl Source {
     /// A source with this text, whose relative paths start at `folder`.
     pub fn new(name: &str, folder: &Path, text: &str) -> Self {
         Self { name: name.into(), folder: folder.into(), text: text::tidy(text), ..Self::default() }
-            .with_profiles()
+            .with_other_files()
     }
 
-    /// A profile that cannot be read is reported by [`Self::plan`], so that commands can still find the running server.
-    fn with_profiles(mut self) -> Self {
-        let _ = self.read_profiles();
+    /// A file that cannot be read is reported by [`Self::plan`], so that commands can still find the running server.
+    fn with_other_files(mut self) -> Self {
+        let _ = self.read_other_files();
         self
+    }
+
+    fn read_other_files(&mut self) -> Result<(), Box<ConfigError>> {
+        self.read_included()?;
+        self.read_profiles()
+    }
+
+    /// The file's absolute path.
+    pub(crate) fn path(&self) -> PathBuf {
+        self.folder.join(Path::new(&self.name).file_name().unwrap_or_default())
     }
 
     /// A source for generated settings that are in no file. Their paths start at the working directory.
@@ -57,14 +76,19 @@ impl Source {
         Self { is_made_up: true, ..Self::new(name, Path::new(""), &table.to_string()) }
     }
 
-    /// Reads a file of at most 16 MB, in UTF-8 or UTF-16 and with any line ends, and the profile files that it names.
+    /// Reads a file of at most 16 MB, in UTF-8 or UTF-16 and with any line ends, and the files that it includes or
+    /// names as profiles.
     pub fn read(path: &Path) -> Result<Self, Box<ConfigError>> {
-        Self::read_text(path, MAX_FILE).map(Self::with_profiles)
+        Self::read_text(path, MAX_FILE).map(Self::with_other_files)
     }
 
     /// Reads one file of up to `limit` bytes.
     pub(crate) fn read_text(path: &Path, limit: u64) -> Result<Self, Box<ConfigError>> {
-        let name = path.display().to_string();
+        Self::read_as(path.display().to_string(), path, limit)
+    }
+
+    /// The same for a file that reports call `name`.
+    pub(crate) fn read_as(name: String, path: &Path, limit: u64) -> Result<Self, Box<ConfigError>> {
         let unreadable = |error: std::io::Error| {
             let is_missing = error.kind() == ErrorKind::NotFound && limit == MAX_FILE;
             let help = is_missing.then_some("name another file with `-c FILE`");
@@ -84,9 +108,9 @@ impl Source {
     /// Parses and checks the text. This also reads the files that it names, such as error pages and secrets.
     pub fn plan(&self) -> Result<Plan, Box<ConfigError>> {
         let mut source = self.clone();
-        let mut plan = check::plan(&source.parse()?, &self.folder, &self.text)
-            .map_err(|problem| source.report(problem))?;
-        plan.private_paths.extend(source.profile_paths());
+        let file = source.parse()?;
+        let mut plan = check::plan(&file, &Layout::of(&source)).map_err(|problem| source.report(problem))?;
+        plan.private_paths.extend(source.profiles.values().chain(source.included()).map(Self::path));
         plan.private_paths.extend(Path::new(&self.name).file_name().map(|name| self.folder.join(name)));
         if let Some(nodes) = &mut plan.nodes {
             nodes.private_paths.clone_from(&plan.private_paths);
@@ -123,15 +147,16 @@ impl Source {
         Ok(self.folder.join(outline.state_dir.unwrap_or_else(|| File::default().state_dir)))
     }
 
-    /// The same configuration with every default and profile written out.
+    /// The same configuration as one file, with every default and profile written out.
     pub fn spelled_out(&self) -> Result<toml::Table, Box<ConfigError>> {
-        let mut file = self.clone().parse()?;
+        let mut source = self.clone();
+        let mut file = source.parse()?;
         for site in file.site.iter_mut().map(Spanned::get_mut) {
             site.cache.fill_from(&CacheTable::defaults());
             site.compress.get_or_insert(true);
             site.max_body.get_or_insert(MAX_BODY);
         }
-        Ok(toml::Table::try_from(file).expect("what was read from TOML can be written as TOML"))
+        Ok(flatten::to_table(&file, &Layout::of(&source)))
     }
 
     fn parse(&mut self) -> Result<File, Box<ConfigError>> {
@@ -139,9 +164,11 @@ impl Source {
             let problem = Problem::at(0..0, "this is the file of a worker node, which has no sites");
             return Err(self.report(problem.help("do this on the first machine")));
         }
-        let mut file = toml::from_str(&self.text).map_err(|error| self.report_toml(&error))?;
-        // A keeper of an earlier release sends the configuration without its profiles.
-        self.read_profiles()?;
+        let mut file: File = toml::from_str(&self.text).map_err(|error| self.report_toml(&error))?;
+        file.user = file.user.or(self.default_user.clone().map(unplaced));
+        // A keeper of an earlier release sends the configuration without its other files.
+        self.read_other_files()?;
+        self.merge_included(&mut file)?;
         profile::spell_out(&mut file, &self.parse_profiles()?).map_err(|problem| self.report(problem))?;
         Ok(file)
     }
@@ -160,14 +187,14 @@ impl Source {
     }
 
     pub(crate) fn report_toml(&self, error: &toml::de::Error) -> Box<ConfigError> {
-        self.report(Problem::from_toml(error, &self.text))
+        self.report(Problem::from_toml(error, &self.text, 0))
     }
 
-    /// Turns a problem into an error that shows its line, in this file or in one of its profiles.
+    /// Turns a problem into an error that shows its line, in this file, an included one or a profile.
     pub(crate) fn report(&self, problem: Problem) -> Box<ConfigError> {
-        let earlier = self.placed_profiles().take_while(|(.., offset)| *offset <= problem.start());
-        if let Some((_, profile, offset)) = earlier.last() {
-            return profile.report(problem.relative_to(offset));
+        let others = self.placed_files().skip(1).chain(self.placed_profiles());
+        if let Some((file, offset)) = others.take_while(|(_, offset)| *offset <= problem.start()).last() {
+            return file.report(problem.relative_to(offset));
         }
         let error = problem.into_error(&self.name, &self.text);
         if self.is_made_up {

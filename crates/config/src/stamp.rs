@@ -26,6 +26,7 @@ use crate::rules::{FileRules, Layer, PoolChoice};
 const HARMLESS_POOL_KEYS: &str = "servers backups balance max_active queue sticky health eject slow_start retries \
     spool connect_timeout timeout stream_timeout ca tls_name tls_verify nodes protocol workers worker_memory user after ready preload warm \
     start_timeout drain_timeout stop_timeout stop_signal max_memory max_requests log \
+    php.on_demand php.idle_timeout \
     php.children php.max_requests php.max_time plone.threads plone.stuck_after plone.backup_every plone.backup_dir \
     plone.keep_backups plone.pack_every plone.keep_history plone.memcached plone.zeo";
 

@@ -1,5 +1,8 @@
 //! Files as people write them, right and wrong.
 
+#[path = "file/include.rs"]
+mod include;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -302,7 +305,7 @@ fn a_report_hides_the_secret_of_signed_links() {
 
 #[test]
 fn a_top_key_below_a_table_is_sent_to_the_top() {
-    for key in ["memory", "access_log_format", "min_upload_rate"] {
+    for key in ["memory", "include", "min_upload_rate"] {
         let text = format!("[[site]]\n{key} = 1");
         let error = forecourt_config::Source::new("a", ".".as_ref(), &text).plan().unwrap_err();
         assert!(error.to_string().contains("belongs at the top"), "{error}");

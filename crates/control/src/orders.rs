@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use forecourt_config::{Health, LogLimits, Plan, ServerAddress, Source, WorkerGroup, WorkerNode};
+use forecourt_config::{Health, LogLimits, Plan, ServerAddress, Site, Source, WorkerGroup, WorkerNode};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
@@ -24,8 +24,8 @@ pub struct OrderCall<T = Order> {
 
 impl OrderCall {
     /// The level of this release's keeper. It grows whenever the keeper learns a setting that must not be ignored.
-    /// Level 1 has `env_file`.
-    pub const LEVEL: u32 = 1;
+    /// Level 1 has `env_file`, and level 2 has `include`.
+    pub const LEVEL: u32 = 2;
 }
 
 /// The reply to the [`OrderCall`] with this `id`.
@@ -56,6 +56,8 @@ pub enum Order {
     Warm { pool: String, address: ServerAddress },
     /// Reply with the `Load` of each of the pools' servers, by address.
     Load,
+    /// Reply with the names of the sites that are broken.
+    BrokenSites,
     /// Show that the process is alive, and reply with the `Heartbeats` of its event loops.
     Ping,
     /// `state_dir` has been made again. Lock it again, and take calls on the control socket that comes with this.
@@ -98,6 +100,17 @@ pub struct Outline {
     pub version: String,
     pub state_dir: PathBuf,
     pub access_log: Option<PathBuf>,
+    /// The access logs that sites have for themselves.
+    #[serde(default)]
+    pub site_logs: Vec<PathBuf>,
+    /// For each site, the names of its pools, or `None` if it is broken.
+    #[serde(default)]
+    pub pools_of_sites: Vec<Option<Vec<String>>>,
+    #[serde(default)]
+    pub has_alerts: bool,
+    /// Only the server needs this, for [`Outline::check_level`].
+    #[serde(skip)]
+    has_included_files: bool,
     pub memory: u64,
     pub stop_timeout: Duration,
     pub fixed: FixedSettings,
@@ -121,10 +134,19 @@ impl Outline {
     /// The outline of a front's plan.
     pub fn of(plan: &Plan) -> Self {
         let cluster = plan.cluster.as_ref().map(|it| format!(" {}", it.fingerprint())).unwrap_or_default();
+        let access_log = plan.access_log.as_ref().map(|log| log.path.clone());
+        let site_logs = plan.sites.iter().filter_map(|site| Some(site.access_log.as_ref()?.path.clone()));
+        let pools_of = |site: &Site| {
+            site.fault.is_none().then(|| site.pools().map(|id| plan.pools[id.0].name.clone()).collect())
+        };
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
             state_dir: plan.state_dir.clone(),
-            access_log: plan.access_log.clone(),
+            site_logs: site_logs.filter(|path| Some(path) != access_log.as_ref()).collect(),
+            access_log,
+            pools_of_sites: plan.sites.iter().map(pools_of).collect(),
+            has_alerts: plan.alerts.is_some(),
+            has_included_files: plan.source.has_included_files(),
             memory: plan.memory,
             stop_timeout: plan.timeouts.stop,
             fixed: FixedSettings {
@@ -139,11 +161,15 @@ impl Outline {
 
     /// Fails if a keeper of this level would ignore a setting.
     pub fn check_level(&self, level: u32) -> Result<(), ControlError> {
-        if level < 1 && self.groups.iter().any(|group| group.launch.env_file.is_some()) {
-            let why = "the running keeper is too old for `env_file`\nstop Forecourt, and start it again";
-            return Err(ControlError::failed(why));
-        }
-        Ok(())
+        let key = if level < 1 && self.groups.iter().any(|group| group.launch.env_file.is_some()) {
+            "env_file"
+        } else if level < 2 && self.has_included_files {
+            "include"
+        } else {
+            return Ok(());
+        };
+        let why = format!("the running keeper is too old for `{key}`\nstop Forecourt, and start it again");
+        Err(ControlError::failed(why))
     }
 
     /// The outline of a worker node, which runs the worker groups that it has fetched.
@@ -152,6 +178,10 @@ impl Outline {
             version: env!("CARGO_PKG_VERSION").into(),
             state_dir: node.state_dir.clone(),
             access_log: None,
+            site_logs: Vec::new(),
+            pools_of_sites: Vec::new(),
+            has_alerts: false,
+            has_included_files: false,
             memory: 32 << 20,
             stop_timeout: groups.iter().map(|group| group.drain_timeout).max().unwrap_or_default(),
             fixed: FixedSettings {
@@ -183,6 +213,16 @@ fn groups_of_any_release<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Work
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_keeper_that_would_not_keep_included_files_is_refused_them() {
+        let text = "listen = 80\nsite = [{ hosts = '*', respond = 'hello' }]";
+        let plain = Outline::of(&Source::new("a test", "/".as_ref(), text).plan().unwrap());
+        assert!(plain.check_level(0).is_ok());
+        let split = Outline { has_included_files: true, ..plain };
+        assert!(split.check_level(1).unwrap_err().message.contains("too old for `include`"));
+        assert!(split.check_level(OrderCall::LEVEL).is_ok());
+    }
 
     #[test]
     fn an_outline_from_a_later_release_may_have_more_fields_anywhere() {

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub struct Roster {
     /// The workers of each pool, by the pool's name.
     pub workers: BTreeMap<String, Workers>,
+    /// By pool, why one of its workers on this machine cannot start.
+    pub failures: BTreeMap<String, String>,
     /// By pool, the servers that the operator has taken out.
     pub drained: BTreeMap<String, Vec<String>>,
     /// By pool, the weights that the operator has given to servers.

@@ -11,6 +11,7 @@ use crate::ClaimError;
 /// How long to wait for a lock. A process that has been killed takes a moment to release it.
 const WAIT_FOR_OWNER: Duration = Duration::from_secs(1);
 
+const ALERTS: &str = "alerts";
 const CACHE: &str = "cache";
 const CERTIFICATES: &str = "certificates";
 const JOBS: &str = "jobs";
@@ -33,7 +34,7 @@ impl StateDir {
     /// The name of the server's lock file.
     pub const LOCK: &str = "server.lock";
     /// The names that a server keeps in the state directory, and so must be able to write.
-    pub const CONTENTS: [&str; 6] = [Self::LOCK, CACHE, CERTIFICATES, JOBS, VIEWS, CLUSTER];
+    pub const CONTENTS: [&str; 7] = [Self::LOCK, ALERTS, CACHE, CERTIFICATES, JOBS, VIEWS, CLUSTER];
 
     /// Locks the state directory, and makes it if need be. It fails if another server has the lock.
     pub fn claim(path: &Path) -> Result<Self, ClaimError> {
@@ -62,6 +63,11 @@ impl StateDir {
     /// The directory for certificates. It is needed before the lock is taken.
     pub fn certificates(state_dir: &Path) -> PathBuf {
         state_dir.join(CERTIFICATES)
+    }
+
+    /// The directory that remembers which alerts have been sent. It has a lock of its own.
+    pub fn alerts(state_dir: &Path) -> PathBuf {
+        state_dir.join(ALERTS)
     }
 
     /// The directory of the disk cache.

@@ -2,13 +2,12 @@
 
 use forecourt_admin::Finding;
 use forecourt_config::{Certificate, Plan};
+use forecourt_server::CertificateTrouble;
 use forecourt_tls::CertificateStatus;
 use forecourt_wire::{Clock, Timestamp};
 
 use super::Installation;
 use super::result::{self, CheckResult};
-
-const SOON_DAYS: u64 = 14;
 
 /// Judges the running server's certificates, or the certificate files if the server is stopped.
 pub fn check(install: &Installation) -> CheckResult {
@@ -37,22 +36,17 @@ fn check_stopped(plan: &Plan, now: Timestamp) -> CheckResult {
 }
 
 fn judge(certificate: &CertificateStatus, now: Timestamp) -> CheckResult {
-    let CertificateStatus { hosts, source, expires, expires_at, error } = certificate;
+    let CertificateStatus { hosts, source, expires, error, .. } = certificate;
     let until = expires.as_ref().map_or("none yet".into(), |date| format!("until {date}"));
     let figures = format!("{}: {source}, {until}", hosts.join(", "));
-    let ends_within = |days: u64| expires_at.is_some_and(|second| second < now.0 / 1000 + days * 86_400);
-    let is_ours_to_renew = source != "files";
-    let (kind, title) = match error {
-        _ if ends_within(0) => ("certificate-expiry", "A certificate has expired"),
-        Some(_) if is_ours_to_renew => ("certificate-fault", "A certificate cannot be obtained or renewed"),
-        Some(_) => ("certificate-fault", "A certificate is faulty"),
-        // Only files get this warning. Some authorities issue for less than two weeks, and a failed renewal is reported
-        // anyway.
-        None if !is_ours_to_renew && ends_within(SOON_DAYS) => {
-            ("certificate-expiry", "A certificate expires soon")
-        }
-        None => return CheckResult::reading(figures),
+    let Some(trouble) = CertificateTrouble::of(certificate, now) else {
+        return CheckResult::reading(figures);
     };
+    let kind = match trouble {
+        CertificateTrouble::Expired | CertificateTrouble::ExpiresSoon => "certificate-expiry",
+        CertificateTrouble::NotRenewed | CertificateTrouble::Faulty => "certificate-fault",
+    };
+    let (title, is_ours_to_renew) = (format!("A certificate {}", trouble.phrase()), source != "files");
     let advice = if is_ours_to_renew {
         "Forecourt keeps trying. An authority must be able to reach this machine under that name, on port 80 or 443."
     } else {

@@ -24,9 +24,11 @@ struct AppPool<'a> {
 /// Works out which user each process runs as, and reports what the applications' users can read.
 pub fn check(install: &Installation) -> CheckResult {
     let Some(plan) = &install.plan else { return CheckResult::default() };
-    // A process without a `user` runs as the user who starts Forecourt.
+    // A process without a `user` runs as the user who starts Forecourt, or as its `--default-user`. So does the server
+    // if the file has none.
     let keeper = install.keeper.as_ref().map(|keeper| keeper.pid);
-    let starter = keeper.and_then(super::ProcessUser::of_process).map(|user| user.id());
+    let server_pid = install.server.as_ref().filter(|_| plan.user.is_none()).map(|server| server.pid);
+    let starter = server_pid.or(keeper).and_then(super::ProcessUser::of_process).map(|user| user.id());
     let starter = starter.unwrap_or_else(|| rustix::process::geteuid().as_raw()).to_string();
     let user = |name: &Option<String>| UnixUser::named(name.as_ref().unwrap_or(&starter)).ok();
     let Some(server) = user(&plan.user) else {
@@ -117,7 +119,8 @@ fn readable_secrets(
             files.push((file, format!("the secrets of the pool {}", pool.name), user.id));
         }
         if let Some(name) = group.launch.env.keys().find(|name| is_secret(name)) {
-            files.push((configuration, format!("{name} in the `env` of the pool {}", pool.name), user.id));
+            let file = pool.included_file.as_deref().unwrap_or(configuration);
+            files.push((file, format!("{name} in the `env` of the pool {}", pool.name), user.id));
         }
     }
     let mut evidence = Vec::new();

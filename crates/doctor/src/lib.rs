@@ -12,8 +12,10 @@ mod isolation;
 mod names;
 mod print;
 mod result;
+mod sites;
 mod system;
 mod user;
+mod wordpress;
 mod workers;
 
 use std::path::PathBuf;
@@ -55,6 +57,7 @@ enum Check {
     Certificates,
     Names,
     Workers,
+    Sites,
     Isolation,
 }
 
@@ -70,6 +73,7 @@ struct Installation {
     server: Option<forecourt_server::StatusReport>,
     keeper: Option<forecourt_keeper::KeeperReport>,
     traffic: Option<Findings>,
+    troubles: Vec<forecourt_server::Trouble>,
 }
 
 /// The command's output, which is also its JSON.
@@ -150,7 +154,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 impl Installation {
     /// Gathers the configuration and the reports. The second value says why the traffic is unknown, if it is.
     fn find(config: &FileArg) -> Result<(Self, Option<String>), Failure> {
-        let plan = if config.is_absent() { None } else { Some(config.read()?.plan()?) };
+        let plan = if config.is_absent() { None } else { Some(config.tolerant_plan()?) };
         let state_dir = config.state_dir(None)?;
         let client = AdminClient::new(&state_dir);
         let server = match client.status() {
@@ -162,7 +166,8 @@ impl Installation {
         let keeper = forecourt_keeper::KeeperClient::new(&state_dir).status().ok();
         let file = config.absolute_path()?;
         let machine = Capacity::of_machine();
-        Ok((Self { state_dir, machine, plan, file, server, keeper, traffic: traffic.ok() }, error))
+        let troubles = client.troubles().unwrap_or_default();
+        Ok((Self { state_dir, machine, plan, file, server, keeper, traffic: traffic.ok(), troubles }, error))
     }
 
     fn traffic_of(&self, pool: &str) -> Option<&PoolWork> {
@@ -184,6 +189,7 @@ impl Check {
             Self::Certificates => certificates::check(install),
             Self::Names => names::check(install),
             Self::Workers => workers::check(install),
+            Self::Sites => sites::check(install),
             Self::Isolation => isolation::check(install),
         }
     }

@@ -66,7 +66,11 @@ pub fn of_pools(install: &Installation) -> Vec<PoolWorkers> {
         let running =
             install.keeper.iter().flat_map(|keeper| &keeper.groups).find(|group| group.pool == pool.name);
         let count = install.machine.workers_for(group, &groups, plan.memory) * children.unwrap_or(1);
-        let measured = running.and_then(mean_memory).map(|memory| memory / u64::from(children.unwrap_or(1)));
+        // With children on demand, it is not known how many share that memory.
+        let measured = running
+            .filter(|_| !group.is_php_on_demand())
+            .and_then(mean_memory)
+            .map(|memory| memory / u64::from(children.unwrap_or(1)));
         let expected = if kind == WorkerKind::Php { PHP_CHILD } else { group.worker_memory };
         // A worker that has served little has not yet grown to its size.
         let measured = measured.filter(|memory| *memory > expected || running.is_some_and(has_served));

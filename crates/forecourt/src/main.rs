@@ -1,6 +1,7 @@
 //! The `forecourt` program. It parses the command line, and passes each command to its module or crate. The hidden
 //! commands are how the keeper starts the server and its other child processes.
 
+mod alerts;
 mod change;
 mod check;
 mod dashboard;
@@ -84,6 +85,8 @@ enum Command {
     Check(check::Args),
     /// Report on the running server
     Status(CommonArgs),
+    /// List what is wrong now, or send a test alert
+    Alerts(alerts::Args),
     /// Tell what costs this site most, and how to mend it
     Doctor(forecourt_doctor::Args),
     /// Tell what becomes of a request for a URL, and why
@@ -172,6 +175,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => (args.format.json, forecourt_loadtest::run(&args)),
         Command::Check(args) => (args.format.json, check::run(&args)),
         Command::Status(args) => (args.format.json, status::run(&args)),
+        Command::Alerts(args) => (args.common.format.json, alerts::run(&args)),
         Command::Explain(args) => (args.common.format.json, explain::run(&args)),
         Command::Log(args) => (args.common.format.json, log::run(&args)),
         Command::Purge(args) => (args.common.format.json, purge::run(&args)),

@@ -31,6 +31,9 @@ pub struct Args {
     /// The application, or a profile's .toml file; a PHP one with --root alone gets a PHP-FPM of its own
     #[arg(long, value_name = "NAME", requires = "without_file", value_parser = ProfileName)]
     profile: Option<String>,
+    /// The user for the server and the workers, if the file has no top-level `user`
+    #[arg(long, value_name = "NAME", conflicts_with = "without_file")]
+    default_user: Option<String>,
 }
 
 /// Accepts the name of a built-in profile, which the help and the completions list, or the path of a profile file.
@@ -75,7 +78,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
                 .into(),
         ));
     }
-    with_file(&args.config, false, |_| {})
+    let mut source = args.config.read()?;
+    source.default_user.clone_from(&args.default_user);
+    run_keeper(source, Some(args.config.absolute_path()?), false, |_| {})
 }
 
 /// Runs the keeper on a configuration file until it stops. `on_ready` gets the listeners' addresses.
@@ -143,7 +148,7 @@ fn run_keeper(
     in_background: bool,
     on_ready: impl FnOnce(&[SocketAddr]),
 ) -> Result<(), Failure> {
-    source.check()?;
+    source.check_for_start()?;
     let node = source.worker_node()?;
     let check = || node.as_ref().map_or(Ok(()), |node| crate::nodes::check_membership(node, in_background));
     check()?;

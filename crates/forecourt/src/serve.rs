@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use forecourt_command::Failure;
 use forecourt_control::{
@@ -20,6 +20,9 @@ use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_local};
+
+/// The shortest pause between two checks of the broken sites.
+const MEND_EVERY: Duration = Duration::from_secs(2);
 
 /// The server process's state, from the keeper's first order to the stop.
 struct RunningServer {
@@ -42,6 +45,8 @@ struct Serving {
     /// Dropping this sender stops accepting on `[admin] listen`. A stop drops it at once, so that `/health` fails.
     takes_web_calls: Option<oneshot::Sender<()>>,
     is_ending: bool,
+    /// When the broken sites are checked next, if there are any.
+    next_mending: Instant,
 }
 
 pub fn run() -> Result<(), Failure> {
@@ -73,6 +78,7 @@ async fn follow_keeper(log: Log) -> Result<(), Failure> {
             // Wake up regularly, to notice also when all event loops have died of a panic.
             () = tokio::time::sleep(Duration::from_millis(if is_ending { 10 } else { 1000 })) => {}
         }
+        process.running.iter_mut().for_each(Serving::mend_sites_if_due);
     }
     if let Some(Serving { control, takes_calls, web, takes_web_calls, server, .. }) = process.running {
         drop((takes_calls, takes_web_calls));
@@ -101,6 +107,18 @@ fn take_calls(
     let (sender, end) = oneshot::channel();
     let calls = forecourt_admin::serve(listener, pipeline.clone(), owner, async { drop(end.await) });
     (spawn_local(calls), sender)
+}
+
+impl Serving {
+    fn mend_sites_if_due(&mut self) {
+        let (began, sites) = (Instant::now(), &self.server.shared().plan.sites);
+        if !self.is_ending && began >= self.next_mending && sites.iter().any(|site| site.fault.is_some()) {
+            self.server.mend_sites();
+            self.pipeline.catch_up();
+            // This checks the whole configuration, so a large one is checked less often.
+            self.next_mending = Instant::now() + MEND_EVERY.max(began.elapsed() * 100);
+        }
+    }
 }
 
 impl RunningServer {
@@ -144,6 +162,9 @@ impl RunningServer {
             }
             (Order::Roster(roster), Some(running)) => running.server.set_roster(roster),
             (Order::Ping, _) => return Ok(json!(heartbeat::all())),
+            (Order::BrokenSites, Some(running)) => {
+                return Ok(json!(running.server.shared().plan.broken_sites()));
+            }
             (Order::Load, Some(running)) => return Ok(json!(running.server.load())),
             (Order::ReclaimState, Some(running)) => {
                 let listener = self.channel.take_descriptors().pop();
@@ -193,8 +214,17 @@ impl RunningServer {
             spawn_local(forecourt_admin::serve_web(listener, pipeline.clone(), async { drop(end.await) }))
         });
         let (takes_calls, takes_web_calls) = (Some(takes_calls), Some(takes_web_calls));
-        self.running =
-            Some(Serving { server, pipeline, control, takes_calls, web, takes_web_calls, is_ending: false });
+        let (is_ending, next_mending) = (false, Instant::now() + MEND_EVERY);
+        self.running = Some(Serving {
+            server,
+            pipeline,
+            control,
+            takes_calls,
+            web,
+            takes_web_calls,
+            is_ending,
+            next_mending,
+        });
         Ok(())
     }
 

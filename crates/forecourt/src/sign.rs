@@ -20,9 +20,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let (plan, url) = (args.common.config.read()?.plan()?, &args.url);
+    let (plan, url) = (args.common.config.tolerant_plan()?, &args.url);
     let site = plan.sites.find(url.host().as_bytes());
     let site = site.ok_or_else(|| Failure::Usage(format!("no site has the host `{}`", url.host())))?;
+    if let Some(cause) = &site.fault {
+        return Err(Failure::Usage(cause.clone()));
+    }
     let rules = site.rules(url.host().as_bytes(), &url.target);
     let secret = rules
         .guards

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::process::Command;
 
-use forecourt_command::Failure;
 use forecourt_command::instance::CommonArgs;
+use forecourt_command::{Failure, output};
 use serde_json::json;
 
 use crate::run;
@@ -31,7 +31,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 /// Starts the keeper as a detached process, and prints its address once it is ready.
 pub fn in_background(CommonArgs { config, format }: &CommonArgs) -> Result<(), Failure> {
     let source = config.read()?;
-    source.check()?;
+    source.check_for_start()?;
     let (mut ready, theirs) = io::pipe()?;
     let mut keeper = Command::new(run::installed()?)
         .args(["start", "--detached", "-c"])
@@ -48,10 +48,14 @@ pub fn in_background(CommonArgs { config, format }: &CommonArgs) -> Result<(), F
     if let Some(node) = source.worker_node()? {
         return crate::nodes::await_pool(&node, keeper.id(), format);
     }
-    let report = config.connect(None)?.status()?;
+    let client = config.connect(None)?;
+    let (report, troubles) = (client.status()?, client.troubles()?);
+    for trouble in &troubles {
+        output::note(format_args!("warning: {}", crate::alerts::describe(trouble)));
+    }
     let log = config.state_dir(None)?.join("logs/forecourt.log");
     let (pid, urls) = (keeper.id(), crate::status::urls(&report));
-    let result = json!({ "ok": true, "pid": pid, "listen": report.listen, "listen_tls": report.listen_tls, "log": log });
+    let result = json!({ "ok": true, "pid": pid, "listen": report.listen, "listen_tls": report.listen_tls, "log": log, "troubles": troubles });
     let text = format!("Forecourt is running as process {pid}, on {urls}.\nIts log is {}.", log.display());
     format.print(result, text);
     Ok(())

@@ -32,6 +32,13 @@ fn every_example_is_a_valid_file() {
             Source::new(&name, folder.path(), example).plan().unwrap_or_else(|error| panic!("{error}"));
             count += 1;
         }
+        for example in text.split("```toml included\n").skip(1).map(|rest| rest.split("```").next().unwrap())
+        {
+            std::fs::write(folder.path().join("shop.env"), "").unwrap();
+            std::fs::write(folder.path().join("included.toml"), example).unwrap();
+            let file = "listen = 80\ninclude = 'included.toml'";
+            Source::new(&name, folder.path(), file).plan().unwrap_or_else(|error| panic!("{error}"));
+        }
         for example in text.split("```toml profile\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
             std::fs::write(folder.path().join("own.toml"), example).unwrap();
             let file = "listen = 80\npool.a.servers = 'http://a'\nsite = [{ hosts = '*', pool = 'a', profile = 'own.toml' }]";

@@ -7,7 +7,7 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use forecourt_config::{Source, WorkerGroup};
+use forecourt_config::{Source, Tolerance, WorkerGroup};
 use forecourt_control::{ControlError, Order, Outline, Sockets};
 
 use crate::capacity::Capacity;
@@ -47,7 +47,9 @@ impl Keeper {
             let own = self.file.borrow().clone();
             let own = own.ok_or_else(|| ControlError::usage("this Forecourt runs without a file"))?;
             let file = file.unwrap_or(own);
-            self.apply(Source::read(&file)?, None, progress).await?;
+            let mut source = Source::read(&file)?;
+            source.default_user.clone_from(&self.setup().source.default_user);
+            self.apply(source, None, progress).await?;
             self.file.replace(Some(file));
             Ok(())
         };
@@ -59,7 +61,10 @@ impl Keeper {
 
     /// Replaces the server by one that runs `program`, with the current configuration.
     pub async fn upgrade(self: &Rc<Self>, program: &Path, progress: OnStep<'_>) -> Result<()> {
-        let upgrade = async { self.apply(self.setup().source.clone(), Some(program), progress).await };
+        let upgrade = async {
+            let source = self.setup().source.clone().tolerating(self.servers.tolerance().await);
+            self.apply(source, Some(program), progress).await
+        };
         self.run_change("upgrade", upgrade).await
     }
 
@@ -144,9 +149,9 @@ impl Keeper {
         }
         let _locks = futures_util::future::join_all(groups.iter().map(|group| group.changing.lock())).await;
         let switch = async {
-            let mut wanted = self.groups_for(&setup.outline)?;
+            let mut wanted = self.groups_for(&setup)?;
             if let Some(successor) = &successor {
-                self.prepare(successor, &setup).await?;
+                self.prepare(successor, &setup, setup.source.tolerance().clone()).await?;
             }
             self.start_canaries(&mut wanted, progress).await?;
             self.switch_to(setup, successor, progress).await.map(|()| wanted)
@@ -224,20 +229,30 @@ impl Keeper {
         Ok((Rc::new(ServerSetup { source, outline, program, sockets: sockets.into() }), successor))
     }
 
-    /// What the outline wants of each worker group, in start order. It starts nothing.
-    pub fn groups_for(&self, outline: &Outline) -> Result<Vec<GroupChange>> {
+    /// What a configuration wants of each worker group, in start order. It starts nothing.
+    pub fn groups_for(&self, setup: &ServerSetup) -> Result<Vec<GroupChange>> {
+        let (outline, is_strict) = (&setup.outline, *setup.source.tolerance() == Tolerance::Strict);
         let (capacity, server_user) = (Capacity::of_machine(), UnixUser::of_server(outline)?);
         let want = |spec: WorkerGroup| {
             let running = self.group(&spec.name);
             let count = capacity.workers_for(&spec, &outline.groups, outline.memory);
-            if let Some(group) = running.clone().filter(|group| group.spawner().is_current(&spec)) {
+            // An upgrade leaves a pool that cannot start as it is.
+            let is_kept = |group: &Rc<RunningGroup>| {
+                let (spawner, is_failing) = (group.spawner(), group.serving().is_empty());
+                spawner.is_current(&spec)
+                    || (!is_strict && is_failing && spawner.spec().launch == spec.launch)
+            };
+            if let Some(group) = running.clone().filter(is_kept) {
                 return Ok(GroupChange { spec, count, group, new_spawner: None, canary: None });
             }
             let sink = match &running {
                 Some(group) => group.spawner().sink.clone(),
                 None => LogSink::file(self.dir.log_file(&format!("pool-{}", spec.name))?, spec.log)?,
             };
-            let spawner = Rc::new(Spawner::new(self, spec.clone(), server_user.clone(), sink)?);
+            // A start with a single site fails as a whole, with the plain cause.
+            let may_fail = !is_strict && (outline.pools_of_sites.len() > 1 || outline.has_alerts);
+            let make = if may_fail { Spawner::new_or_faulty } else { Spawner::new };
+            let spawner = Rc::new(make(self, spec.clone(), server_user.clone(), sink)?);
             let group = running.unwrap_or_else(|| RunningGroup::new(spawner.clone()));
             Ok(GroupChange { spec, count, group, new_spawner: Some(spawner), canary: None })
         };

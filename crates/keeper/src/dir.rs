@@ -131,7 +131,7 @@ impl KeeperDir {
         bind().map_err(|error| ClaimError::StateDir(self.path.clone(), error))
     }
 
-    /// Gives the server's files and its access log to the server's user, if that is another user than the keeper's.
+    /// Gives the server's files and its access logs to the server's user, if that is another user than the keeper's.
     pub fn grant_server(&self, outline: &Outline) -> Result<()> {
         let Some(user) = &UnixUser::of_server(outline)? else { return Ok(()) };
         let grant = || {
@@ -145,6 +145,10 @@ impl KeeperDir {
             ControlError::failed(format!("cannot give {} to the user {}: {error}", path.display(), user.name))
         };
         grant().map_err(|error| refused(&self.path, error))?;
+        for path in &outline.site_logs {
+            // The server reports a log that it cannot open, and knows whether that is a reason to fail.
+            let _ = chown_log(path, user);
+        }
         let access_log = outline.access_log.as_deref();
         access_log.map_or(Ok(()), |path| chown_log(path, user).map_err(|error| refused(path, error)))
     }
@@ -231,7 +235,12 @@ fn chown_log(path: &Path, user: &UnixUser) -> io::Result<()> {
     if fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         return Ok(());
     }
-    path.parent().map(fs::create_dir_all).transpose()?;
+    if let Some(dir) = path.parent().filter(|dir| !dir.exists()) {
+        // The server needs the directory too, to begin a new file after a rotation.
+        dir.parent().map(fs::create_dir_all).transpose()?;
+        fs::create_dir(dir)?;
+        lchown(dir, Some(user.id), Some(user.group))?;
+    }
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
     let file = File::options().append(true).create(true).mode(0o640).custom_flags(flags).open(path)?;
     if file.metadata()?.nlink() == 1 { fchown(&file, Some(user.id), None) } else { Ok(()) }

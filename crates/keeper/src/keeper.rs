@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use forecourt_config::{LogLimits, Source};
+use forecourt_config::{LogLimits, Source, Tolerance};
 use forecourt_control::{ControlError, Order, Outline, Roster, Sockets};
 use forecourt_runtime::{Log, event_loop};
 use forecourt_wire::Clock;
@@ -33,8 +33,8 @@ pub struct KeeperOptions {
     pub source: Source,
     /// The configuration file, which a reload reads again.
     pub file: Option<PathBuf>,
-    /// In the background, the log goes to a file, and a worker that fails at start-up stops Forecourt. In the
-    /// foreground that worker is tried again.
+    /// In the background, the log goes to a file, and Forecourt stops if workers fail at start-up and leave it no site
+    /// to serve. In the foreground those workers are tried again.
     pub in_background: bool,
     /// The path that this program was started by, where an upgrade looks for its successor.
     pub installed: PathBuf,
@@ -142,8 +142,9 @@ impl Keeper {
             let commands = spawn_local(self.clone().take_commands(commands));
             spawn_local(self.clone().keep_state_dir(commands));
             let announce = async {
-                if let Some(failure) = self.workers_started().await
-                    && options.in_background
+                self.workers_started().await;
+                if options.in_background
+                    && let Some(failure) = self.failure_of_all()
                 {
                     return Err(ControlError::failed(failure));
                 }
@@ -166,7 +167,7 @@ impl Keeper {
         if let Some(warning) = NetworkDisk::under(self.dir.path()) {
             self.log.warn(warning);
         }
-        let program = Rc::new(Executable::ours()?);
+        let (source, program) = (source.tolerating(Tolerance::AnySite), Rc::new(Executable::ours()?));
         let server = ServerProcess::spawn(self, &program.path())?;
         let outline: Outline = server.ask(Order::Outline(source.clone())).await?;
         self.dir.wait_for_last_server(&self.log).await;
@@ -176,8 +177,8 @@ impl Keeper {
                 .warn(format_args!("the inherited socket {address} is in neither `listen` nor `listen_tls`"));
         }
         let setup = Rc::new(ServerSetup { source, outline, program, sockets: sockets.into() });
-        let groups = self.groups_for(&setup.outline)?;
-        self.prepare(&server, &setup).await?;
+        let groups = self.groups_for(&setup)?;
+        self.prepare(&server, &setup, Tolerance::AnySite).await?;
         self.set_setup(setup);
         self.hand_over(server).await?;
         self.log_addresses();
@@ -185,15 +186,25 @@ impl Keeper {
         self.follow_nodes(&drop).await
     }
 
-    /// Waits until all workers are ready, or returns the first failure.
-    async fn workers_started(&self) -> Option<String> {
-        let failure = || self.groups().iter().find_map(|group| group.failure());
-        let settled = || failure().is_some() || self.groups().iter().all(|group| group.is_ready());
+    /// Waits until each group is ready or has failed, or until it is clear that no site can work.
+    async fn workers_started(&self) {
+        let is_settled = |group: &Rc<RunningGroup>| group.is_ready() || group.has_failed(self);
+        let settled = || self.groups().iter().all(is_settled) || self.failure_of_all().is_some();
         while tokio::time::timeout(Duration::from_secs(5), self.until(settled)).await.is_err() {
             // Each worker has a `start_timeout` of its own.
             systemd::notify("EXTEND_TIMEOUT_USEC=30000000");
         }
-        failure()
+    }
+
+    /// Why a worker could not start, unless it is worth going on for another site or for an alert.
+    fn failure_of_all(&self) -> Option<String> {
+        let failure = self.groups().iter().find_map(|group| group.failure())?;
+        let setup = self.setup();
+        let Outline { pools_of_sites, has_alerts, .. } = &setup.outline;
+        let has_failed = |pool: &String| self.group(pool).is_some_and(|group| group.has_failed(self));
+        let is_another_well = pools_of_sites.len() > 1
+            && pools_of_sites.iter().flatten().any(|pools| !pools.iter().any(has_failed));
+        if is_another_well || *has_alerts { None } else { Some(failure) }
     }
 
     fn follow_signals(self: &Rc<Self>) -> std::io::Result<()> {
@@ -296,6 +307,10 @@ impl Keeper {
         let (groups, workers) = (self.groups(), self.workers());
         Roster {
             workers: groups.iter().map(|group| (group.name.clone(), group.workers(self))).collect(),
+            failures: groups
+                .iter()
+                .filter_map(|group| Some((group.name.clone(), group.failure()?)))
+                .collect(),
             drained: self.drained.borrow().clone(),
             weights: self.weights.borrow().clone(),
             admin_token: self.token.borrow().clone(),

@@ -10,8 +10,8 @@ use std::process::Command;
 use forecourt_command::Failure;
 use rustix::process::Signal;
 
-use crate::program;
 use crate::wordpress::scripts;
+use crate::{program, sandbox};
 
 /// How long PHP-FPM lets running scripts finish when it stops. By default it would cut them off. The keeper's
 /// `stop_timeout` is the real limit.
@@ -22,6 +22,9 @@ pub struct Args {
     socket: PathBuf,
     #[arg(long)]
     children: u32,
+    /// Start children on demand, and end those that have been idle for this long
+    #[arg(long)]
+    idle_seconds: Option<u64>,
     #[arg(long)]
     max_requests: u32,
     #[arg(long)]
@@ -54,6 +57,7 @@ fn exec_fpm(args: &Args) -> Result<Infallible, String> {
         "PHP-FPM is not installed: install the package php-fpm, or name the program in `php.program`",
     )?;
     let run_dir = args.socket.parent().ok_or("the socket has no folder")?;
+    sandbox::note_limits(run_dir);
     let reporter = args.report_changes.then(|| write_reporter(run_dir)).transpose()?;
     let file = run_dir.join(std::env::var("FORECOURT_WORKER").unwrap_or_default() + ".conf");
     write(&file, &configuration(args, reporter.as_deref()))?;
@@ -95,6 +99,10 @@ fn configuration(args: &Args, reporter: Option<&Path>) -> String {
     let Args { children, max_requests, max_seconds, .. } = args;
     let path = |path: &Path| quoted(&path.to_string_lossy());
     let prepend = reporter.map(|file| format!("php_admin_value[auto_prepend_file] = {}\n", path(file)));
+    let manager = match args.idle_seconds {
+        Some(seconds) => format!("pm = ondemand\npm.process_idle_timeout = {seconds}s"),
+        None => "pm = static".into(),
+    };
     format!(
         "[global]\n\
          error_log = /dev/null\n\
@@ -102,7 +110,7 @@ fn configuration(args: &Args, reporter: Option<&Path>) -> String {
          process_control_timeout = {GRACEFUL_STOP}\n\
          [forecourt]\n\
          listen = {}\n\
-         pm = static\n\
+         {manager}\n\
          pm.max_children = {children}\n\
          pm.max_requests = {max_requests}\n\
          request_terminate_timeout = {max_seconds}s\n\

@@ -3,6 +3,7 @@
 
 pub mod fpm;
 mod program;
+pub mod sandbox;
 
 pub mod wordpress {
     //! Setting WordPress up, and finding its database. The PHP files in this directory run inside WordPress.

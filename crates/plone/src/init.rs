@@ -81,7 +81,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let has_file = file.symlink_metadata().is_ok();
     let mut call = LauncherCall::new(&folder.join(INSTANCE), "init").option("site", &args.site);
     if has_file {
-        let source = Source::read(&file)?;
+        let source = Source::read(&file)?.tolerating(forecourt_config::Tolerance::AnySite);
         call = call.reporting_to(&source.state_dir()?);
         // A new site goes to PostgreSQL if all others are there.
         let mut plones = source.plan().into_iter().flat_map(|plan| plan.pools).filter_map(|pool| pool.plone);

@@ -6,13 +6,16 @@
 //! 2. `http1` and `multiplex` speak the protocols, and `exchange` is what they share. `background` and `explain` use the
 //!    pipeline without a client.
 //! 3. `pipeline` is the request sequence.
+//!    Beside it, `troubles` judges what is wrong, and `alerts` reports that.
 //! 4. `shared` holds the state of all loops.
 //! 5. The rest are parts that know nothing of the pipeline, such as `guards`, `files`, `jobs` and `response`.
 
 mod accept;
 mod access_log;
+mod alerts;
 mod assets;
 mod background;
+mod broken_sites;
 mod browse;
 mod client;
 mod compress;
@@ -42,10 +45,13 @@ mod stats;
 mod strangers;
 mod streams;
 mod tls;
+mod trouble;
+mod troubles;
 mod view_counts;
 mod warnings;
 mod weak_tags;
 
+pub use alerts::send_test as send_test_alert;
 pub use assets::minify_with;
 pub use background::get_page;
 pub use background::warm::warm_worker;
@@ -66,5 +72,7 @@ pub use server::{PreparedServer, Server};
 pub use shared::{PlanUpdates, ProcessState, Shared, StartError};
 pub use stats::{MemoryReport, RequestCounts, StatusReport};
 pub use tls::check_certificates;
+pub use trouble::{Trouble, TroubleKind};
+pub use troubles::{CertificateTrouble, current as current_troubles};
 pub use view_counts::ViewCounter;
 pub use warnings::warnings;

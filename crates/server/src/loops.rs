@@ -22,7 +22,7 @@ use crate::client::{Listener, Peer};
 use crate::insight::Counters;
 use crate::pipeline::Pipeline;
 use crate::shared::{Phase, PlanUpdates, ProcessState, Shared};
-use crate::{establish, memory, multiplex};
+use crate::{alerts, establish, memory, multiplex};
 
 /// The listening sockets, and the channels to all loops. Only the first loop has this.
 struct Acceptor {
@@ -114,6 +114,7 @@ impl EventLoop {
             spawn_local(establish::accept_relayed(pipeline.clone(), socket, self.phase.clone()))
         });
         spawn_local(job_queue::run(pipeline.clone(), self.phase.clone()));
+        spawn_local(alerts::run(self.plan_updates.clone(), self.phase.clone(), self.counters.clone()));
         spawn_local(keep_watch(self.plan_updates.clone()));
         spawn_local(memory::keep_tidy(pipeline.shared.budget.clone()));
         spawn_local(lend_memory_to_streams(pipeline.shared.process.clone()));

@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 
 use forecourt_cache::{Cache, CacheThreads};
 use forecourt_cluster::{Cluster, ClusterSetup, Valkey};
-use forecourt_config::Plan;
+use forecourt_config::{Plan, Tolerance};
 use forecourt_control::{ClaimError, Lineage, Listeners, Load, Roster, Sockets, StateDir};
 use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler};
@@ -27,7 +27,7 @@ use crate::jobs::Jobs;
 use crate::memory::{self, MemoryShares};
 use crate::pipeline::relay;
 use crate::shared::{Phase, PlanResources, PlanUpdates, ProcessState, Shared, StartError};
-use crate::{loops, pending_purges};
+use crate::{broken_sites, loops, pending_purges};
 
 /// The most disk space that all spooled bodies may take together.
 const MAX_SPOOLED: u64 = 16 << 30;
@@ -62,7 +62,7 @@ impl PreparedServer {
     /// Loads certificates and opens logs. `relay` is the socket on which retired servers will pass on their
     /// requests, bound to the lineage's name.
     pub fn new(
-        plan: Plan,
+        mut plan: Plan,
         sockets: Sockets,
         (lineage, relay): (Lineage, Option<UnixListener>),
         clock: Clock,
@@ -70,6 +70,11 @@ impl PreparedServer {
     ) -> Result<Self, StartError> {
         forecourt_control::raise_file_limit();
         memory::restrain_allocator(&plan);
+        broken_sites::mark(&mut plan, clock.now());
+        // A keeper's later servers do run like this, since they may yet see the sites mended.
+        if lineage.generation == 1 && plan.is_futile() {
+            return Err(StartError::BrokenSite(plan.sites[0].fault.clone().unwrap_or_default()));
+        }
         let valkey =
             plan.cluster.as_ref().map(Valkey::from_plan).transpose().map_err(StartError::Certificate)?;
         let resources = PlanResources::new(&plan, None, &clock, &log)?;
@@ -120,6 +125,7 @@ impl PreparedServer {
             fallbacks: Default::default(),
             weak_tags: Default::default(),
             upkeep: Default::default(),
+            trouble_state: Default::default(),
             started: clock.ticks(),
             successor: Default::default(),
             roster: roster.into(),
@@ -168,6 +174,21 @@ impl Server {
         self.plan_updates.send_replace(self.shared.clone());
         old.set_outdated();
         Ok(())
+    }
+
+    /// Checks the broken sites again, and serves those that have got what they lacked.
+    pub fn mend_sites(&mut self) {
+        let broken = self.shared.plan.broken_sites();
+        let source = self.shared.plan.source.clone().tolerating(Tolerance::Sites(broken.clone()));
+        // A failure means that a site which works has lost something since. It goes on as it is.
+        let Ok(mut plan) = source.plan() else { return };
+        broken_sites::mark(&mut plan, self.shared.clock.now());
+        let still_broken = plan.broken_sites();
+        if still_broken.len() < broken.len() && self.reload(plan).is_ok() {
+            for name in broken.iter().filter(|name| !still_broken.contains(name)) {
+                self.shared.log.info(format_args!("the site {name} has what it lacked, and is served again"));
+            }
+        }
     }
 
     /// Locks `state_dir` again after it has been deleted and recreated.

@@ -20,6 +20,7 @@ use tokio::sync::watch;
 
 use crate::access_log::AccessLog;
 use crate::assets::AssetState;
+use crate::broken_sites;
 use crate::compress::Compressor;
 use crate::evidence::Evidence;
 use crate::files::FileCopies;
@@ -30,6 +31,7 @@ use crate::memory::MemoryShares;
 use crate::strangers::StrangerChecks;
 use crate::streams::OpenStreams;
 use crate::tls::{self, Tls};
+use crate::trouble::TroubleState;
 use crate::weak_tags::WeakTags;
 
 /// A plan with all the state that requests need. A reload makes a new one, and a request keeps the one that
@@ -82,6 +84,7 @@ pub struct ProcessState {
     pub(crate) history: parking_lot::Mutex<History>,
     pub(crate) live_log: LiveLog,
     pub fallbacks: Fallbacks,
+    pub(crate) trouble_state: TroubleState,
     pub(crate) upkeep: parking_lot::Mutex<Upkeep>,
     /// When the server started, in [`Clock::ticks`].
     pub(crate) started: u64,
@@ -113,13 +116,18 @@ pub enum StartError {
     Certificate(forecourt_tls::TlsProblem),
     #[error("{0}")]
     Secretless(String),
+    #[error("{0}")]
+    BrokenSite(String),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
 
 impl From<StartError> for ControlError {
     fn from(error: StartError) -> Self {
-        let is_usage = matches!(error, StartError::Certificate(_) | StartError::Secretless(_));
+        let is_usage = matches!(
+            error,
+            StartError::Certificate(_) | StartError::Secretless(_) | StartError::BrokenSite(_)
+        );
         Self { message: error.to_string(), is_usage }
     }
 }
@@ -187,12 +195,7 @@ impl PlanResources {
     pub fn new(plan: &Plan, before: Option<&Shared>, clock: &Clock, log: &Log) -> Result<Self, StartError> {
         tls::missing_secret(plan).map(StartError::Secretless).map_or(Ok(()), Err)?;
         crate::warnings::warnings(plan).iter().for_each(|warning| log.warn(warning));
-        let access_log =
-            |path: &PathBuf| match before.filter(|old| old.plan.access_log.as_ref() == Some(path)) {
-                Some(Shared { resources: Self { access_log: Some(open), .. }, .. }) => Ok(open.clone()),
-                _ => AccessLog::open(path, log.clone())
-                    .map_err(|error| StartError::AccessLog(path.clone(), error)),
-            };
+        broken_sites::log(plan, log);
         let cgi = |cgi: &Arc<Cgi>| {
             let settings = |cgi: &Cgi| (cgi.root.folder.clone(), cgi.max_active, cgi.timeout);
             let same = before.and_then(|old| {
@@ -201,7 +204,8 @@ impl PlanResources {
             });
             same.cloned().unwrap_or_else(|| CgiRunner::new(cgi.max_active, cgi.timeout))
         };
-        let access_log = plan.access_log.as_ref().map(access_log).transpose()?;
+        let access_log = AccessLog::open(plan, before.and_then(|old| old.resources.access_log.as_ref()), log)
+            .map_err(|(path, error)| StartError::AccessLog(path, error))?;
         let tls = Tls::open(plan, before.and_then(|old| old.resources.tls.as_ref()), clock, log);
         let tls = tls.map_err(StartError::Certificate)?;
         let clients = plan.pools.iter().map(tls::client_config).collect::<Result<Vec<_>, _>>();

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use forecourt_cache::CacheUsage;
+use forecourt_cache::{CacheUsage, Reason};
 use forecourt_cluster::ClusterStatus;
 use forecourt_config::Site;
 use forecourt_records::jobs::QueueStatus;
@@ -115,6 +115,8 @@ impl Shared {
     }
 
     pub(crate) fn add_to_history(&self) {
+        self.trouble_state
+            .note_refusals(Counters::sum_of(&self.counters, Reason::Overloaded), self.clock.ticks());
         let depths = self.resources.pools.iter().map(Pool::depth);
         let depth = depths.fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
         self.history.lock().observe(self.clock.now().0 / 1000, depth, || self.totals());

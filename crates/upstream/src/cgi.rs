@@ -63,7 +63,7 @@ impl CgiRunner {
         let stdout = child.stdout.take().expect("it was piped");
         let (verdict_sender, verdict) = oneshot::channel();
         let body = outgoing.body.unwrap_or_else(Body::empty);
-        let stderr = Stderr::new(outgoing.log, name.clone());
+        let stderr = Stderr::new(outgoing.log, outgoing.site, &name);
         let due = event_loop::ticks() + timeout.as_millis() as u64;
         tokio::task::spawn_local(async move {
             let _turn = turn;

@@ -32,7 +32,11 @@ pub(crate) async fn run(
     let output = FastCgiOutput {
         reader,
         decoder: RecordDecoder::default(),
-        stderr: Stderr::new(outgoing.log, format!("{origin} for {:.300}", outgoing.request.path())),
+        stderr: Stderr::new(
+            outgoing.log,
+            outgoing.site,
+            format_args!("{origin} for {:.300}", outgoing.request.path()),
+        ),
         timeout,
         _upload: Upload::start(
             writer,

@@ -95,13 +95,14 @@ fn of_length(output: Body, length: u64) -> Body {
 /// A script's standard error, on its way to our log.
 pub(crate) struct Stderr {
     log: Log,
-    script: String,
+    label: String,
     lines: usize,
 }
 
 impl Stderr {
-    pub fn new(log: &Log, script: String) -> Self {
-        Self { log: log.clone(), script, lines: 0 }
+    /// Each line is labelled with the site, since many may share one log and one pool.
+    pub fn new(log: &Log, site: &str, script: impl std::fmt::Display) -> Self {
+        Self { log: log.clone(), label: format!("site {site}: {script}"), lines: 0 }
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
@@ -109,7 +110,7 @@ impl Stderr {
             bytes.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
         for line in lines.take(MAX_STDERR_LINES - self.lines) {
             self.lines += 1;
-            self.log.warn(format_args!("{}: {}", self.script, String::from_utf8_lossy(line)));
+            self.log.warn(format_args!("{}: {}", self.label, String::from_utf8_lossy(line)));
         }
     }
 }

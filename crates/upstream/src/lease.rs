@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::Urgency;
 use crate::dispatch::{Dispatcher, OriginServer, PoolRefusal, SlotRequest, SlotUse, Ticket};
+use crate::outcomes::RecentOutcomes;
 use crate::url_kinds::UrlKind;
 
 /// How often a queued request polls. A free slot wakes it at once, but nothing announces that its client has closed the
@@ -24,6 +25,7 @@ const FIRST_MILLIS: u64 = 1000;
 pub(crate) struct PoolState {
     dispatcher: Mutex<Dispatcher>,
     pub clock: Clock,
+    pub outcomes: RecentOutcomes,
 }
 
 /// One of a server's slots, until it is dropped.
@@ -55,7 +57,8 @@ pub(crate) struct TrafficMeter {
 
 impl PoolState {
     pub fn new(plan: &PoolPlan, clock: Clock) -> Arc<Self> {
-        Arc::new(Self { dispatcher: Mutex::new(Dispatcher::new(plan, clock.ticks())), clock })
+        let dispatcher = Mutex::new(Dispatcher::new(plan, clock.ticks()));
+        Arc::new(Self { dispatcher, clock, outcomes: RecentOutcomes::default() })
     }
 
     /// Calls `action` with the locked dispatcher and the current tick, then wakes the requests that it has decided on.

@@ -9,6 +9,7 @@ mod exchange;
 mod fastcgi;
 mod gateway;
 mod lease;
+mod outcomes;
 mod pool;
 mod probe;
 mod send;
@@ -30,6 +31,7 @@ pub use dispatch::{
     ChallengeCounts, ChallengeEvent, ChallengeStep, ClassStatus, DemandStatus, Occupancy, PoolRefusal,
     PoolStatus, Priority, RefusalCounts, Requester, ServerStatus,
 };
+pub use outcomes::PoolVerdict;
 pub use pool::Pool;
 pub use probe::{probe, read_page};
 pub use url_kinds::{UrlKind, UrlTime};
@@ -48,6 +50,8 @@ pub struct OriginRequest<'a> {
     pub variables: CgiVariables,
     /// The log for what a script writes to its standard error.
     pub log: &'a Log,
+    /// The name of the request's site, with which those lines are labelled.
+    pub site: &'a str,
     /// Called with each 1xx response except 101.
     pub on_interim: &'a dyn Fn(ResponseHead),
     /// Requests with the same value go to the same server.
@@ -79,6 +83,7 @@ impl<'a> OriginRequest<'a> {
             body,
             variables,
             log,
+            site: "",
             on_interim,
             affinity,
             has_fallback,

@@ -10,6 +10,7 @@ use forecourt_runtime::Log;
 use forecourt_wire::Clock;
 use tokio_rustls::rustls::ClientConfig;
 
+use crate::PoolVerdict;
 use crate::connections::OriginTls;
 use crate::dispatch::{
     ChallengeEvent, ChallengeStep, HealthChange, Occupancy, OriginServer, PoolRefusal, PoolStatus, Priority,
@@ -51,6 +52,11 @@ impl Pool {
 
     pub fn plan(&self) -> &PoolPlan {
         &self.plan
+    }
+
+    /// What the latest requests say about the pool.
+    pub fn verdict(&self) -> PoolVerdict {
+        self.state.outcomes.verdict(self.state.clock.ticks())
     }
 
     /// Sets the keeper's ready workers, each with the name of its slot. While there is none, requests wait only if more

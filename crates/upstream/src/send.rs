@@ -154,6 +154,7 @@ impl Pool {
         uploaded: Option<u64>,
         times: OriginTimes,
     ) -> Result<OriginResponse, Error> {
+        self.state.outcomes.note(answer.head.status.0 >= 500, || self.state.clock.ticks());
         // A 500 concerns one page. A visitor who knows of such a page must not be able to eject servers with it.
         if matches!(answer.head.status.0, 502..=504) {
             if !is_about_one_page(&answer, request, server) {
@@ -188,6 +189,7 @@ impl Pool {
             Error::Upload(_) | Error::NoDescriptor(_) | Error::Garbled(_, Fault::OutOfMemory)
         );
         if !is_ours && !matches!(error, Error::Unreachable(..)) {
+            self.state.outcomes.note(true, || self.state.clock.ticks());
             self.note(server, RequestEvent::Failed);
         }
         if matches!(error, Error::TimedOut(_)) {

@@ -13,6 +13,7 @@ use crate::value::{List, Spanned};
 use crate::{Span, StopSignal, WorkerGroup, WorkerProtocol};
 
 const MAX_CHILDREN: u32 = 1024;
+const IDLE_TIMEOUT: Span = Span(Duration::from_secs(10));
 /// The path of PHP-FPM's health check. No script can have it, since hidden files are never served.
 const PING: &str = "/.ping";
 
@@ -27,6 +28,11 @@ table! {
         pub children: u32 =
             // A script spends about as long waiting for its database as computing.
             std::thread::available_parallelism().map_or(4, |cores| (2 * cores.get()).clamp(4, 32)) as u32,
+        /// Whether children are started only when requests need them, so that an idle pool takes little memory. The
+        /// default is `false`.
+        on_demand: Option<bool>,
+        /// With `on_demand`, how long a child may be idle before it ends. The default is 10 seconds.
+        idle_timeout: Option<Span>,
         /// The PHP-FPM program. The default is `php-fpm`, or else the newest `php-fpmVERSION`.
         program: Option<String>,
         /// The number of requests after which a child is replaced. `0` is never.
@@ -61,6 +67,14 @@ pub fn command(table: &PoolTable, file: &File) -> Result<Option<Spanned<List<Str
         format!("--max-seconds={}", php.max_time.0.as_millis().div_ceil(1000)),
         format!("--ping={PING}"),
     ];
+    if php.on_demand == Some(true) {
+        let seconds = php.idle_timeout.unwrap_or(IDLE_TIMEOUT).0.as_secs();
+        within(&Spanned::new(place.clone(), seconds), 1..=86_400, "php.idle_timeout")
+            .map_err(|problem| problem.help("that is in seconds"))?;
+        words.push(format!("--idle-seconds={seconds}"));
+    } else if php.idle_timeout.is_some() {
+        return Err(Problem::at(place, "`php.idle_timeout` is for a pool with `on_demand = true`"));
+    }
     let user = table.user.as_ref().or(file.user.as_ref());
     words.extend(user.map(|_| "--user-is-chosen".into()));
     words.extend(php.program.as_ref().map(|program| format!("--program={program}")));
@@ -80,6 +94,16 @@ impl WorkerGroup {
         self.php_option("--children=")
     }
 
+    /// Whether the group runs Forecourt's own PHP-FPM, and that starts its children on demand.
+    pub fn is_php_on_demand(&self) -> bool {
+        self.php_option("--idle-seconds=").is_some()
+    }
+
+    /// The value that `php.ini` gives this setting, if the group runs Forecourt's own PHP-FPM.
+    pub fn php_ini(&self, name: &str) -> Option<&str> {
+        self.php_text(&format!("--ini={name}="))
+    }
+
     /// The time after which a script is killed, if the group runs Forecourt's own PHP-FPM with such a limit.
     pub fn php_max_time(&self) -> Option<Duration> {
         let seconds = self.php_option("--max-seconds=")?;
@@ -87,9 +111,13 @@ impl WorkerGroup {
     }
 
     fn php_option(&self, name: &str) -> Option<u32> {
+        self.php_text(name)?.parse().ok()
+    }
+
+    fn php_text(&self, name: &str) -> Option<&str> {
         match &self.launch.command[..] {
             [program, verb, options @ ..] if program == FORECOURT && verb == "php-fpm" => {
-                options.iter().find_map(|option| option.strip_prefix(name)?.parse().ok())
+                options.iter().find_map(|option| option.strip_prefix(name))
             }
             _ => None,
         }

@@ -167,6 +167,11 @@ impl Plone {
         self.dir.join("var/reports")
     }
 
+    /// The file that the schedule makes when a backup fails. It is not in `var`, which the server may not enter.
+    pub(crate) fn failed_backup_marker(&self) -> Option<PathBuf> {
+        self.backup_every.map(|_| self.dir.join("backup-failed"))
+    }
+
     /// The launcher's options for a backup.
     pub fn backup_options(&self) -> Vec<String> {
         let folder = self.backup_dir.as_ref().map(|dir| format!("--to={}", dir.display()));

@@ -48,9 +48,12 @@ impl SiteChecker<'_> {
             (Some(secret), None) => Secret(secret.clone().into()),
             (None, Some(path)) => {
                 let path = self.folder.join(path);
-                let file = SecretFile::read(&path).map_err(|cause| Problem::at(span.clone(), cause))?;
+                let file = SecretFile::read(&path);
                 self.private_paths.push(path);
-                file.secret()
+                match file {
+                    Ok(file) => file.secret(),
+                    Err(cause) => return self.lacking(Problem::at(span, cause)),
+                }
             }
             _ => return Err(Problem::at(span, "`signed` needs either `secret` or `secret_file`")),
         };
@@ -95,6 +98,11 @@ impl SiteChecker<'_> {
         Ok(Guard::ForwardAuth(Arc::new(ForwardAuth { url, pool: PoolId(index), headers, sign_in })))
     }
 
+    /// For a guard whose file cannot be used. In a site that may be broken, it lets nobody through.
+    fn lacking(&self, problem: Problem) -> Result<Guard, Problem> {
+        self.tolerate(problem).map(|()| Guard::Allow(Networks::default()))
+    }
+
     fn auth(&mut self, table: &AuthTable, span: Range<usize>) -> Result<Guard, Problem> {
         let path = self.folder.join(&table.htpasswd);
         let known = self.password_files.iter().position(|known| *known == path);
@@ -102,7 +110,10 @@ impl SiteChecker<'_> {
             let unreadable = |error| format!("cannot read the password file {}: {error}", path.display());
             let problem = Users::read(&path)
                 .map_or_else(|error| Some(unreadable(error)), |(_, problems)| problems.into_iter().next());
-            problem.map_or(Ok(()), |message| Err(Problem::at(span, message)))?;
+            if let Some(message) = problem {
+                self.private_paths.push(path);
+                return self.lacking(Problem::at(span, message));
+            }
             self.password_files.push(path);
         }
         Ok(Guard::Auth {

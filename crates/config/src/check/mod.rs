@@ -10,40 +10,42 @@ mod jobs;
 pub(crate) mod nodes;
 pub(crate) mod pools;
 mod sites;
-mod workers;
+pub(crate) mod workers;
 
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use crate::file::{File, MAX_THREADS, TimeoutTable};
+use crate::layout::Layout;
 use crate::problem::Problem;
 use crate::value::Spanned;
-use crate::{AcmeSettings, Networks, Plan, ProxyProtocol, Size, Span, Timeouts};
+use crate::{AccessLogPlan, AcmeSettings, Networks, Plan, ProxyProtocol, Size, Span, Timeouts, alerts};
 use sites::SiteChecker;
 
 const MIN_MEMORY: Size = Size(16 << 20);
 const MIN_DISK: Size = Size(1 << 20);
 
-/// Checks a file whose profiles have been written out. Relative paths start at `folder`, and `text` gives the line
-/// numbers.
-pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
-    let pools = pools::all(file, folder)?;
+/// Checks a file whose profiles have been written out. It has the tables of the included files too.
+pub fn plan(file: &File, layout: &Layout) -> Result<Plan, Problem> {
+    let folder = &*layout.main().folder;
+    let pools = pools::all(file, layout)?;
     let TimeoutTable { head, body, send, idle, stop, retire } = &file.timeouts;
     let [listen, listen_tls] = listen(file)?;
-    let mut checker = SiteChecker::new(file, pools, folder, text, !listen_tls.is_empty());
+    let mut checker = SiteChecker::new(file, pools, layout, !listen_tls.is_empty());
     checker.add_queues(&file.queue)?;
     let sites = checker.sites(&file.site)?;
     let SiteChecker { pools, queues, cgi, password_files, mut private_paths, .. } = checker;
-    let (state_dir, access_log) =
-        (folder.join(&file.state_dir), file.access_log.as_ref().map(|path| folder.join(path)));
-    private_paths.extend(password_files.iter().chain(&access_log).chain([&state_dir]).cloned());
+    let (state_dir, access_log) = (folder.join(&file.state_dir), access_log(file, folder));
+    private_paths.extend(password_files.iter().chain([&state_dir]).cloned());
+    private_paths.extend(access_log.as_ref().map(|log| log.path.clone()));
     let databases = pools.iter().filter_map(|pool| pool.plone.as_ref()?.postgres());
     private_paths.extend(databases.filter_map(|postgres| postgres.password_file.clone()));
     private_paths.extend(pools.iter().filter_map(|pool| pool.group.as_ref()?.launch.env_file.clone()));
     let cluster = file.cluster.as_ref().map(|table| cluster::plan(table, folder, &mut private_paths));
     Ok(Plan {
         admin: file.admin.check(&[&listen[..], &listen_tls].concat())?,
+        alerts: file.alerts.as_ref().map(|table| alerts::check(table, folder)).transpose()?,
         proxy_protocol: proxy_protocol(file, &[&listen[..], &listen_tls].concat())?,
         listen,
         listen_tls,
@@ -55,7 +57,6 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
         memory: at_least(&file.memory, MIN_MEMORY, "memory")?,
         disk: if file.disk.get_ref().0 == 0 { 0 } else { at_least(&file.disk, MIN_DISK, "disk")? },
         access_log,
-        access_log_format: file.access_log_format,
         source: crate::Source::default(),
         trusted_proxies: Networks(file.trusted_proxies.to_vec()),
         purge_from: Networks(file.purge_from.to_vec()),
@@ -77,6 +78,12 @@ pub fn plan(file: &File, folder: &Path, text: &str) -> Result<Plan, Problem> {
         private_paths,
         pools,
     })
+}
+
+/// The top-level access log.
+fn access_log(file: &File, folder: &Path) -> Option<AccessLogPlan> {
+    let path = file.access_log.as_ref().filter(|path| !path.as_os_str().is_empty())?;
+    Some(AccessLogPlan { path: folder.join(path), format: file.access_log_format })
 }
 
 /// The addresses for HTTP, and those for HTTPS.

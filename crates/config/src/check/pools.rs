@@ -8,18 +8,21 @@ use forecourt_wire::url;
 use super::{nodes, timeout, workers};
 use crate::apps::{Plone, plone};
 use crate::file::File;
+use crate::layout::Layout;
 use crate::pool::MAX_WEIGHT;
 use crate::pool::PoolTable;
 use crate::problem::Problem;
 use crate::value::{List, Short, Spanned};
-use crate::{Endpoint, Health, PoolPlan, PoolServer, Protocol, QueueLimits, ServerAddress, Sticky};
+use crate::{
+    Endpoint, Health, PoolPlan, PoolServer, Protocol, QueueLimits, ServerAddress, Sticky, Tolerance,
+};
 
 const MAX_QUEUE: usize = 1_000_000;
 const MAX_RETRIES: u32 = 10;
 
 /// The file's pools and the companion pools of each Plone, sorted by name.
-pub fn all(file: &File, folder: &Path) -> Result<Vec<PoolPlan>, Problem> {
-    let one = |(name, table): (&String, _)| pool(name, table, file, folder);
+pub fn all(file: &File, layout: &Layout) -> Result<Vec<PoolPlan>, Problem> {
+    let one = |(name, table): (&String, _)| pool(name, table, file, layout);
     let mut pools = file.pool.iter().map(one).collect::<Result<Vec<_>, _>>()?;
     let companions =
         |pool: &PoolPlan| Some(pool.plone.as_ref()?.companions(pool.group.as_ref()?, pool.nodes.is_some()));
@@ -37,13 +40,18 @@ pub fn all(file: &File, folder: &Path) -> Result<Vec<PoolPlan>, Problem> {
     Ok(pools)
 }
 
-fn pool(name: &str, spanned: &Spanned<PoolTable>, file: &File, folder: &Path) -> Result<PoolPlan, Problem> {
+fn pool(name: &str, spanned: &Spanned<PoolTable>, file: &File, layout: &Layout) -> Result<PoolPlan, Problem> {
     let (span, table) = (spanned.span(), spanned.get_ref());
+    let folder = &*layout.file_at(span.start).folder;
     let plone = plone::settings(table, folder)?;
     let health = table.health.as_ref().map(health).transpose()?.or(plone.as_ref().map(|_| Plone::health()));
     let (nodes, is_elsewhere) = (nodes::of_pool(table, file)?, nodes::is_elsewhere(table, file));
     let group = || workers::group(name, spanned, (health.as_ref(), plone.as_ref()), file, folder);
     let group = if is_elsewhere { None } else { group()? };
+    // At a start the keeper finds out what is missing, and keeps trying until it is there.
+    if group.is_some() && layout.main().tolerance == Tolerance::Strict {
+        workers::check_paths(table, folder)?;
+    }
     let has_workers = group.is_some() || is_elsewhere;
     let (servers, backups) = (servers(&table.servers, folder)?, servers(&table.backups, folder)?);
     if has_workers && !servers.is_empty() {
@@ -67,6 +75,7 @@ fn pool(name: &str, spanned: &Spanned<PoolTable>, file: &File, folder: &Path) ->
     let plone = if is_elsewhere { None } else { plone };
     let pool = PoolPlan {
         name: name.to_owned(),
+        included_file: layout.included_at(span.start).map(|file| file.path()),
         servers,
         backups,
         balance: table.balance,

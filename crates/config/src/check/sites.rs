@@ -1,5 +1,6 @@
 //! Checks sites and their routes, and turns the settings of each into a [`Layer`].
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -12,13 +13,14 @@ use super::handlers::{key, only_one, redirect_or_respond};
 use crate::condition::Conditions;
 use crate::cors::{Cors, CorsTable};
 use crate::file::{ErrorPages, File, RouteKeys, RouteTable, Settings, SiteKeys, SiteTable};
+use crate::layout::Layout;
 use crate::problem::{Problem, closest};
 use crate::rules::{ErrorPage, Layer, PoolChoice};
 use crate::sites::Matcher;
 use crate::value::{List, Short, Spanned, Statuses};
 use crate::{
-    Certificate, CertificateFiles, Cgi, DocumentRoot, Handler, HostPattern, JobQueue, Names, PoolId,
-    PoolPlan, Site, SiteSettings, Sites, Size, stamp,
+    AccessLogPlan, Certificate, CertificateFiles, Cgi, DocumentRoot, Handler, HostPattern, JobQueue,
+    LogFormat, Names, PoolId, PoolPlan, Site, SiteSettings, Sites, Size, stamp,
 };
 
 const MAX_ERROR_PAGE: Size = Size(1 << 20);
@@ -31,6 +33,7 @@ pub struct SiteChecker<'a> {
     pub cgi: Vec<Arc<Cgi>>,
     pub password_files: Vec<PathBuf>,
     pub private_paths: Vec<PathBuf>,
+    /// The directory of the file in which the current site is written.
     pub(super) folder: &'a Path,
     /// The number of `rate` guards so far, from which each gets its ID.
     pub(super) rates: u32,
@@ -41,16 +44,22 @@ pub struct SiteChecker<'a> {
     trusted_proxies: Vec<String>,
     /// The error pages by path, so that each is read once however many sites name it.
     error_pages: HashMap<PathBuf, Arc<ErrorPage>>,
-    line_ends: Vec<usize>,
+    layout: &'a Layout<'a>,
+    /// The top-level `access_log` and `access_log_format`.
+    access_log: Option<AccessLogPlan>,
+    log_format: LogFormat,
+    /// Whether the current site may be broken, and the first thing that it was found to lack.
+    is_tolerant: bool,
+    fault: OnceCell<String>,
     has_tls: bool,
 }
 
 impl<'a> SiteChecker<'a> {
-    pub fn new(file: &File, pools: Vec<PoolPlan>, folder: &'a Path, text: &str, has_tls: bool) -> Self {
+    pub fn new(file: &File, pools: Vec<PoolPlan>, layout: &'a Layout<'a>, has_tls: bool) -> Self {
         let (cgi, password_files, private_paths) = Default::default();
         let applications =
             file.pool.iter().map(|(name, pool)| (name.clone(), stamp::of_pool(pool.get_ref())));
-        let line_ends = text.match_indices('\n').map(|(at, _)| at).chain([text.len()]).collect();
+        let folder = &*layout.main().folder;
         Self {
             named_pools: pools.len(),
             own_cookies: own_cookies(&pools),
@@ -64,7 +73,11 @@ impl<'a> SiteChecker<'a> {
             folder,
             queues: Vec::new(),
             rates: 0,
-            line_ends,
+            layout,
+            access_log: super::access_log(file, folder),
+            log_format: file.access_log_format,
+            is_tolerant: false,
+            fault: OnceCell::new(),
             has_tls,
         }
     }
@@ -81,13 +94,46 @@ impl<'a> SiteChecker<'a> {
                 return Err(Problem::at(table.span(), "this site has no hosts")
                     .help("add `hosts = [\"example.org\"]`, or `hosts = [\"*\"]` for any name"));
             };
+            self.folder = &self.layout.file_at(table.span().start).folder;
+            self.is_tolerant = self.layout.main().tolerance.covers(hosts.get_ref()[0].as_str());
             let own = self.own_settings(table.get_ref(), hosts.get_ref())?;
-            sites.add(self.site(table, own)?).map_err(|host| {
-                Problem::at(hosts.span(), format!("`{host}` belongs to an earlier site already"))
-            })?;
+            sites
+                .add(self.site(table, own)?)
+                .map_err(|host| self.host_is_taken(&host, hosts.span(), tables))?;
         }
         sites.find_identity_headers();
         Ok(sites)
+    }
+
+    fn host_is_taken(&self, host: &HostPattern, span: Range<usize>, all: &[Spanned<SiteTable>]) -> Problem {
+        let mut lists = all.iter().filter_map(|site| site.get_ref().hosts.as_ref());
+        let first = lists.find(|list| list.get_ref().iter().any(|own| own.as_str() == host.as_str()));
+        let other = self.layout.describe(first.map_or(0, |list| list.span().start));
+        Problem::at(span, format!("`{host}` belongs to an earlier site already"))
+            .help(format!("that site is at {other}"))
+    }
+
+    /// Deals with something that the current site names and the machine lacks. That is an error, unless the site may be
+    /// broken. The caller then goes on with a stand-in, which no request will reach.
+    pub(super) fn tolerate(&self, problem: Problem) -> Result<(), Problem> {
+        if !self.is_tolerant {
+            return Err(problem);
+        }
+        self.fault
+            .get_or_init(|| format!("{}: {}", self.layout.describe(problem.start()), problem.message()));
+        Ok(())
+    }
+
+    fn access_log(&mut self, path: &Option<PathBuf>, format: Option<LogFormat>) -> Option<AccessLogPlan> {
+        let path = match path {
+            None => self.access_log.as_ref()?.path.clone(),
+            Some(path) if path.as_os_str().is_empty() => return None,
+            Some(path) => {
+                self.private_paths.push(self.folder.join(path));
+                self.folder.join(path)
+            }
+        };
+        Some(AccessLogPlan { path, format: format.unwrap_or(self.log_format) })
     }
 
     fn own_settings(&mut self, table: &SiteTable, hosts: &[HostPattern]) -> Result<SiteSettings, Problem> {
@@ -96,6 +142,8 @@ impl<'a> SiteChecker<'a> {
             tls,
             redirect_https,
             hsts,
+            access_log,
+            access_log_format,
             purge_path,
             purge_queries,
             secret_query,
@@ -122,6 +170,8 @@ impl<'a> SiteChecker<'a> {
             certificate: self.certificate(tls)?,
             redirect_https: *redirect_https,
             hsts: hsts.as_ref().map(|hsts| hsts.to_header()),
+            access_log: self.access_log(access_log, *access_log_format),
+            fault: None,
             purge_path: purge_path.clone(),
             purge_queries: purge_queries.unwrap_or_default(),
             secret_query: Names(
@@ -164,7 +214,7 @@ impl<'a> SiteChecker<'a> {
                 return Err(Problem::at(table.span(), message).help("both must speak HTTP, or both FastCGI"));
             }
         }
-        Ok(Site::new(own, layer, routes))
+        Ok(Site::new(SiteSettings { fault: self.fault.take(), ..own }, layer, routes))
     }
 
     fn certificate(&mut self, tls: &Option<Spanned<Certificate>>) -> Result<Certificate, Problem> {
@@ -203,9 +253,9 @@ impl<'a> SiteChecker<'a> {
                 .help("add `path`, `pattern`, `extensions` or `when`"));
         }
         let is_folder = alias.is_some() || mount.is_some() || cgi.is_some();
-        let line = self.line_ends.partition_point(|end| *end < table.span().start) + 1;
         let mut matcher = Matcher {
-            line: (line <= self.line_ends.len()).then_some(line),
+            line: self.layout.line_at(table.span().start),
+            included_file: self.layout.included_at(table.span().start).map(|file| file.name.as_str().into()),
             path: path.as_ref().map(|path| if is_folder { path.as_folder() } else { path.clone() }),
             pattern: pattern.clone(),
             extensions: extensions.to_vec(),
@@ -244,7 +294,11 @@ impl<'a> SiteChecker<'a> {
             guards: self.guards(guards)?,
             cors: cors.as_ref().map(checked_cors).transpose()?,
             job: job.as_ref().map(|job| self.job(job)).transpose()?,
-            error_pages: error_page.as_ref().map_or(Ok(Vec::new()), |pages| self.error_pages(pages))?,
+            error_pages: match error_page.as_ref().map(|pages| self.error_pages(pages)) {
+                Some(Ok(pages)) => pages,
+                Some(Err(problem)) => self.tolerate(problem).map(|()| Vec::new())?,
+                None => Vec::new(),
+            },
             branch: matcher.branch(),
             ..Layer::default()
         })
@@ -265,13 +319,12 @@ impl<'a> SiteChecker<'a> {
 
     pub(super) fn existing_folder(&self, (path, span): (&PathBuf, Range<usize>)) -> Result<PathBuf, Problem> {
         let path = self.folder.join(path);
-        match std::fs::metadata(&path) {
-            Ok(metadata) if metadata.is_dir() => Ok(path),
-            Ok(_) => Err(Problem::at(span, format!("{} is a file, not a folder", path.display()))),
-            Err(error) => {
-                Err(Problem::at(span, format!("cannot use the folder {}: {error}", path.display())))
-            }
-        }
+        let message = match std::fs::metadata(&path) {
+            Ok(metadata) if metadata.is_dir() => return Ok(path),
+            Ok(_) => format!("{} is a file, not a folder", path.display()),
+            Err(error) => format!("cannot use the folder {}: {error}", path.display()),
+        };
+        self.tolerate(Problem::at(span, message)).map(|()| path)
     }
 
     pub(super) fn pool_named(&self, name: &Spanned<String>) -> Result<PoolChoice, Problem> {

@@ -1,7 +1,7 @@
 //! Checks the keys of a pool that runs its own workers, and turns them into a [`WorkerGroup`].
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use forecourt_wire::url::Url;
 
@@ -87,33 +87,13 @@ fn launch(
     folder: &Path,
 ) -> Result<Launch, Problem> {
     let dir = table.dir.as_ref().map_or(folder.into(), |dir| folder.join(dir.get_ref()));
-    // The server runs this check, and may lack permission to look. So only a certain absence is an error.
-    let is_missing = dir.is_file() || dir.try_exists().is_ok_and(|exists| !exists);
-    if let Some(own) = &table.dir
-        && is_missing
-        && !dir.to_string_lossy().contains(WORKER)
-    {
-        return Err(Problem::at(own.span(), format!("there is no folder {}", dir.display())));
-    }
+    check_command(command, &dir)?;
     let wrong = |message: &str| Problem::at(command.span(), message);
-    match &command.get_ref()[..] {
-        [] => return Err(wrong("the command is empty")),
-        [program, ..] if program.is_empty() => return Err(wrong("the command is empty")),
-        words if words.iter().any(|word| word.contains('\0')) => {
-            return Err(wrong("a command cannot hold NUL"));
-        }
-        [line] if line.contains(' ') && !dir.join(line).exists() => {
-            let words: Vec<_> = line.split_whitespace().collect();
-            return Err(wrong("a command is a list of words, since no shell reads it")
-                .help(format!("did you mean `command = {words:?}`?")));
-        }
-        _ => {}
-    }
     let launch = Launch {
         command: command.get_ref().to_vec(),
         dir,
         env: table.env.as_ref().map(environment).transpose()?.unwrap_or_default(),
-        env_file: table.env_file.as_ref().map(|path| env_file(path, folder)).transpose()?,
+        env_file: table.env_file.as_ref().map(|path| folder.join(path.get_ref())),
         inherit_env: inherit_env(table, file)?,
         user: table.user.as_ref().or(file.user.as_ref()).map(|user| user.get_ref().clone()),
         speaks: value_or_default(&table.protocol),
@@ -134,13 +114,39 @@ fn launch(
     }
 }
 
-/// Checks that the file is not missing. Only the keeper reads it, because the server may not be allowed to.
-fn env_file(path: &Spanned<PathBuf>, folder: &Path) -> Result<PathBuf, Problem> {
-    let file = folder.join(path.get_ref());
-    if file.is_dir() || file.try_exists().is_ok_and(|exists| !exists) {
-        return Err(Problem::at(path.span(), format!("there is no file {}", file.display())));
+/// Checks a command that is to run in `dir`.
+pub fn check_command(command: &Spanned<List<String>>, dir: &Path) -> Result<(), Problem> {
+    let wrong = |message: &str| Problem::at(command.span(), message);
+    match &command.get_ref()[..] {
+        [] => Err(wrong("the command is empty")),
+        [program, ..] if program.is_empty() => Err(wrong("the command is empty")),
+        words if words.iter().any(|word| word.contains('\0')) => Err(wrong("a command cannot hold NUL")),
+        [line] if line.contains(' ') && !dir.join(line).exists() => {
+            let words: Vec<_> = line.split_whitespace().collect();
+            Err(wrong("a command is a list of words, since no shell reads it")
+                .help(format!("did you mean `command = {words:?}`?")))
+        }
+        _ => Ok(()),
     }
-    Ok(file)
+}
+
+/// Checks that the pool's `dir` and `env_file` are there. The server runs this check, and may lack permission to look.
+/// So only a certain absence is an error.
+pub fn check_paths(table: &PoolTable, folder: &Path) -> Result<(), Problem> {
+    let is_absent = |path: &Path| path.try_exists().is_ok_and(|exists| !exists);
+    if let Some(own) = &table.dir {
+        let dir = folder.join(own.get_ref());
+        if (dir.is_file() || is_absent(&dir)) && !dir.to_string_lossy().contains(WORKER) {
+            return Err(Problem::at(own.span(), format!("there is no folder {}", dir.display())));
+        }
+    }
+    if let Some(own) = &table.env_file {
+        let file = folder.join(own.get_ref());
+        if file.is_dir() || is_absent(&file) {
+            return Err(Problem::at(own.span(), format!("there is no file {}", file.display())));
+        }
+    }
+    Ok(())
 }
 
 /// The value of [`Launch::inherit_env`]. A single application gets the keeper's whole environment by default, as in a

@@ -27,12 +27,15 @@ pub fn run(args: &CommonArgs) -> Result<(), Failure> {
         Err(ClientError::NoAnswer(trouble)) => (None, Some(trouble)),
         report => (report?, None),
     };
+    // A server of an earlier release does not have this call.
+    let troubles = report.as_ref().and_then(|_| client.troubles().ok()).unwrap_or_default();
     if args.format.json {
         let mut all = report.as_ref().map_or(json!({}), |report| json!(report));
         json!(keeper).as_object().into_iter().flatten().for_each(|(key, value)| all[key] = value.clone());
         if let Some(trouble) = &trouble {
             all["server_error"] = json!(trouble);
         }
+        all["troubles"] = json!(troubles);
         output::json(&all);
     } else {
         let version = report.as_ref().map_or(env!("CARGO_PKG_VERSION"), |report| &report.version);
@@ -43,6 +46,7 @@ pub fn run(args: &CommonArgs) -> Result<(), Failure> {
             keeper.admin.map(|address| ("Dashboard", format!("on {address}: see `forecourt dashboard`")));
         let rows = [
             Vec::from_iter((!is_worker_node).then(|| server(&keeper, report.as_ref()))),
+            troubles.iter().map(|it| ("Trouble", format!("{}: see `forecourt alerts`", it.title))).collect(),
             Vec::from_iter(dashboard),
             report.as_ref().map(rows).unwrap_or_default(),
             nodes::rows(&keeper),

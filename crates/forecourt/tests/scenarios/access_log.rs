@@ -90,3 +90,36 @@ fn a_log_that_is_moved_away_is_begun_anew_without_a_signal() {
     log_one("/after");
     assert_eq!([lines(&site, "access.log.1").len(), lines(&site, "access.log").len()], [1, 1]);
 }
+
+#[test]
+fn each_site_can_have_a_log_and_a_format_of_its_own_or_none() {
+    let other =
+        |host: &str, lines: &str| format!("[[site]]\nhosts = '{host}.test'\nrespond = 'hello'\n{lines}\n");
+    let sites = [
+        "hosts = 'main.test'\nroot = '.'\npool = ''\n".into(),
+        other("a", "access_log = 'logs/a.log'"),
+        other("b", "access_log = 'logs/a.log'"),
+        other("c", "access_log = 'logs/c.log'\naccess_log_format = 'json'"),
+        other("d", "access_log = ''"),
+    ];
+    let sites = sites.concat();
+    let setup = Setup::top("threads = 1\naccess_log = 'logs/access.log'").with_site(&sites);
+    let mut site = Scenario::with(setup);
+    let visit = |site: &Scenario| {
+        for host in ["a", "c", "b", "d", "nobody"] {
+            site.get(get(&format!("/{host}")).host(&format!("{host}.test")));
+        }
+    };
+    visit(&site);
+    site.reload(setup);
+    visit(&site);
+    site.get(get("/logs/a.log").host("main.test")).assert_status(404);
+    site.stop();
+    let paths = |name| {
+        let lines = lines(&site, name);
+        lines.iter().map(|line| line.split(' ').nth(6).unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!([paths("a.log"), paths("access.log")], ["/a /b /a /b", "/nobody /nobody /logs/a.log"]);
+    let json = lines(&site, "c.log");
+    assert!(json.len() == 2 && json.iter().all(|line| line.contains(r#""target":"/c""#)), "{json:?}");
+}

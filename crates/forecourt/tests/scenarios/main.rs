@@ -4,6 +4,7 @@ mod harness;
 
 mod access_log;
 mod advice;
+mod alerts;
 mod assets;
 mod audit;
 mod bad_requests;

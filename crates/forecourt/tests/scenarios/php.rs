@@ -158,6 +158,7 @@ fn pages_are_cached_like_any_origins_and_outlast_php() {
     site.get("/fresh.php").assert_hit().assert_body(&first.body);
     site.get("/login.php").assert_reason("set-cookie");
     site.wait_for_log("PHP message: hello");
+    assert!(site.log().contains("site *: fastcgi"), "{}", site.log());
     drop(fpm);
     site.advance(61);
     site.get("/fresh.php").assert_body(&first.body).assert_reason("origin-unreachable");

@@ -185,6 +185,11 @@ impl RunningGroup {
         self.slots.borrow().iter().find_map(|task| task.0.failure.borrow().clone())
     }
 
+    /// Whether a worker could not be started, in this group or in one that it waits for.
+    pub fn has_failed(&self, keeper: &Keeper) -> bool {
+        self.failure().is_some() || self.earlier(keeper).iter().any(|group| group.has_failed(keeper))
+    }
+
     /// How many of the group's workers have ended without being told to.
     pub fn crashes(&self) -> u32 {
         self.slots.borrow().iter().map(|task| task.0.crashes.get()).sum()
@@ -194,7 +199,7 @@ impl RunningGroup {
     pub fn workers(&self, keeper: &Keeper) -> Workers {
         let entry = |worker: Rc<Worker>| Some((worker.name.clone(), worker.address()?.clone()));
         let is_filling = |task: &SlotTask| task.0.worker.borrow().is_none() && !task.0.stays_empty.get();
-        let is_held_up = self.earlier(keeper).iter().any(|group| group.failure().is_some());
+        let is_held_up = self.earlier(keeper).iter().any(|group| group.has_failed(keeper));
         let (unreachable, reachable): (Vec<_>, Vec<_>) =
             self.serving().into_iter().partition(|worker| worker.has_lost_socket.get());
         let is_replacing = !unreachable.is_empty() && !self.is_recycling_paused.get();
@@ -213,6 +218,17 @@ impl RunningGroup {
         SlotTask(slot.clone(), tokio::task::spawn_local(self.clone().keep(keeper.clone(), slot, number)))
     }
 
+    /// Replaces a faulty spawner, since what it lacked may be there now.
+    fn mend_spawner(&self, keeper: &Keeper) {
+        let old = self.spawner();
+        if old.fault.is_some()
+            && let Ok(new) =
+                Spawner::new_or_faulty(keeper, self.spec(), old.server_user.clone(), old.sink.clone())
+        {
+            self.spawner.replace(Rc::new(new));
+        }
+    }
+
     /// Keeps one slot filled for ever, with a growing pause after each failure.
     async fn keep(self: Rc<Self>, keeper: Rc<Keeper>, slot: Rc<WorkerSlot>, number: u32) {
         let mut backoff = RestartDelay::default();
@@ -222,6 +238,7 @@ impl RunningGroup {
                 Some(worker) => slot.wait_for_exit(&keeper, &worker).await,
                 None => {
                     keeper.until(|| self.earlier(&keeper).iter().all(|group| group.is_ready())).await;
+                    self.mend_spawner(&keeper);
                     match OwnedWorker::start(&keeper, &self.spawner(), number, false).await {
                         Ok(worker) => {
                             slot.assign(&keeper, worker);

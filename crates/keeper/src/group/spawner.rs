@@ -35,6 +35,8 @@ pub struct Spawner {
     pub sink: LogSink,
     /// A random number that names this generation. Nodes fetch the application again when it changes.
     pub release: u64,
+    /// Why this spawner can start nothing, as when its user or its `env_file` is missing.
+    pub fault: Option<String>,
     preloader: Mutex<Option<Preloader>>,
 }
 
@@ -56,13 +58,37 @@ impl Spawner {
         let socket_dir = keeper.dir.socket_dir(&spec.name, user.as_ref(), server_user.as_ref())?;
         let secrets = secrets_of(&spec)?;
         log_withheld_variables(keeper, &spec);
-        let (release, preloader) = (fastrand::u64(..), Mutex::default());
-        Ok(Self { spec: spec.into(), user, secrets, server_user, socket_dir, sink, release, preloader })
+        let (release, preloader, spec) = (fastrand::u64(..), Mutex::default(), spec.into());
+        Ok(Self { spec, user, secrets, server_user, socket_dir, sink, release, fault: None, preloader })
+    }
+
+    /// Like [`Spawner::new`], but what is wrong with this one pool becomes the spawner's `fault`.
+    pub fn new_or_faulty(
+        keeper: &Keeper,
+        spec: WorkerGroup,
+        server_user: Option<UnixUser>,
+        sink: LogSink,
+    ) -> Result<Self> {
+        Self::new(keeper, spec.clone(), server_user.clone(), sink.clone()).or_else(|error| {
+            Ok(Self {
+                socket_dir: keeper.dir.socket_dir(&spec.name, None, server_user.as_ref())?,
+                spec: spec.into(),
+                user: None,
+                secrets: EnvVars::default(),
+                server_user,
+                sink,
+                release: fastrand::u64(..),
+                fault: Some(error.message),
+                preloader: Mutex::default(),
+            })
+        })
     }
 
     /// Whether this spawner starts workers just as a new one for `spec` would.
     pub fn is_current(&self, spec: &WorkerGroup) -> bool {
-        self.spec().launch == spec.launch && secrets_of(spec).is_ok_and(|secrets| secrets == self.secrets)
+        self.fault.is_none()
+            && self.spec().launch == spec.launch
+            && secrets_of(spec).is_ok_and(|secrets| secrets == self.secrets)
     }
 
     /// The group's current settings.
@@ -94,6 +120,9 @@ impl Spawner {
         number: u32,
         socket: &mut WorkerSocket,
     ) -> Result<Child, String> {
+        if let Some(fault) = &self.fault {
+            return Err(format!("could not start: {fault}"));
+        }
         let (name, listener) = (self.name_of(number), socket.listener.take());
         let output =
             ChildOutput::to(&self.sink, Some(&name)).map_err(|error| format!("could not start: {error}"))?;

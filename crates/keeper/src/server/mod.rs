@@ -13,7 +13,7 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use forecourt_config::{ServerAddress, Span};
+use forecourt_config::{ServerAddress, Span, Tolerance};
 use forecourt_control::{ControlError, Lineage, Load, MAX_DESCRIPTORS, Order, Preparation, Roster};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
@@ -89,6 +89,12 @@ impl Servers {
         self.all().any(|server| server.child.id() == pid && !server.child.has_ended())
     }
 
+    /// What an upgrade may tolerate: the sites that are broken now. While there is no server, none works anyway.
+    pub async fn tolerance(&self) -> Tolerance {
+        let Some(server) = self.current() else { return Tolerance::AnySite };
+        Tolerance::Sites(server.ask(Order::BrokenSites).await.unwrap_or_default())
+    }
+
     /// The load of each origin, by address. Active requests are summed over all servers, and the rest is as the
     /// current server sees it.
     pub async fn load(&self) -> BTreeMap<String, Load> {
@@ -118,7 +124,12 @@ impl Servers {
 
 impl Keeper {
     /// Gives a new server its configuration and sockets, and has it prove that it can start.
-    pub async fn prepare(&self, server: &ServerProcess, setup: &ServerSetup) -> Result<()> {
+    pub async fn prepare(
+        &self,
+        server: &ServerProcess,
+        setup: &ServerSetup,
+        tolerance: Tolerance,
+    ) -> Result<()> {
         self.dir.grant_server(&setup.outline)?;
         if setup.outline.fixed.listeners.admin.is_some() {
             self.provide_token();
@@ -131,8 +142,8 @@ impl Keeper {
             return Err(ControlError::usage(format!("there can be {limit} listening sockets at most")));
         }
         self.servers.lineage.borrow_mut().generation += 1;
-        let preparation =
-            Preparation { source: setup.source.clone(), lineage: self.servers.lineage.borrow().clone() };
+        let source = setup.source.clone().tolerating(tolerance);
+        let preparation = Preparation { source, lineage: self.servers.lineage.borrow().clone() };
         server.ask_with(Order::Prepare(preparation), descriptors).await
     }
 
@@ -198,7 +209,8 @@ impl Keeper {
         }
         let setup = self.setup();
         let server = ServerProcess::spawn(self, &setup.program.path())?;
-        self.prepare(&server, &setup).await?;
+        // A folder may have gone since the file was checked, which must cost only its own site.
+        self.prepare(&server, &setup, Tolerance::AnySite).await?;
         self.hand_over(server).await
     }
 

@@ -185,7 +185,7 @@ fn print_report(mut report: serde_json::Value) {
 impl InstanceArgs {
     /// Finds the pool that `--pool` names, or the only one with `plone`.
     fn find(&self) -> Result<Instance, Failure> {
-        let plan = self.config.read()?.plan()?;
+        let plan = self.config.tolerant_plan()?;
         let all = plan.pools.into_iter().filter_map(|pool| Some((pool.name, pool.plone?)));
         let (mut chosen, others): (Vec<_>, Vec<_>) =
             all.partition(|(name, _)| self.pool.as_ref().is_none_or(|pool| pool == name));

@@ -26,6 +26,9 @@ impl Explainer<'_> {
             RouteError::Escape => {
                 "The path would lead out of the place that a route or `origin_prefix` names.".into()
             }
+            RouteError::BrokenSite => {
+                format!("The site is broken: {}.", self.site.fault.as_deref().unwrap_or_default())
+            }
             RouteError::NoDomain => "The host cannot stand for `$domain`.".into(),
             RouteError::TooLong => "A rewrite makes the path too long.".into(),
         };

@@ -16,7 +16,7 @@ pub struct Counters {
     pub connections: AtomicU64,
     /// The connections that carry a WebSocket or an event stream.
     pub endless: AtomicU64,
-    /// The jobs that are being started or run.
+    /// The jobs that are being started or run, and an alert that is being sent.
     pub jobs: AtomicU64,
     /// The index of the loop.
     number: usize,
@@ -94,6 +94,11 @@ impl Counters {
         if let Some(wait) = outcome.wait {
             self.waits.count(wait.micros);
         }
+    }
+
+    /// How many requests of all loops have had this reason.
+    pub fn sum_of(all: &[Arc<Self>], reason: Reason) -> u64 {
+        all.iter().map(|own| own.by_reason[reason as usize].load(Relaxed)).sum()
     }
 
     /// Adds up the counters of all loops.

@@ -10,7 +10,7 @@ use forecourt_wire::{Method, Request, ResponseHead, Status};
 
 use super::standing::Standing;
 use super::{Pipeline, Task};
-use crate::access_log::AccessLine;
+use crate::access_log::{AccessLine, LogTarget};
 use crate::insight::{FallbackKind, LoggedRequest, RequestOutcome, SampledRequest};
 use crate::purge;
 
@@ -30,20 +30,22 @@ pub fn request(
     let shared = &*pipeline.shared;
     pipeline.counters.count(outcome, site, &shared.resources.site_counters);
     let is_for_tail = shared.live_log.wants(outcome, &pipeline.loop_state.tail_quota);
-    if is_for_tail || shared.resources.access_log.is_some() {
+    let target = shared.resources.access_log.as_ref().and_then(|log| log.target(site));
+    if is_for_tail || target.is_some() {
         let secrets = site.map(|site| &site.secret_query);
-        log(pipeline, &AccessLine { client, request, outcome, secrets }, is_for_tail);
+        log(pipeline, &AccessLine { client, request, outcome, secrets }, target, is_for_tail);
     }
 }
 
 #[inline(never)]
-fn log(pipeline: &Pipeline, line: &AccessLine, is_for_tail: bool) {
+fn log(pipeline: &Pipeline, line: &AccessLine, target: Option<&LogTarget>, is_for_tail: bool) {
     let (shared, now) = (&*pipeline.shared, pipeline.shared.clock.now());
     let served =
         || LoggedRequest::new((now, line.client), line.request, line.outcome, line.secrets, &shared.plan);
-    if let Some(log) = &shared.resources.access_log {
+    if let Some((log, target)) = shared.resources.access_log.as_ref().zip(target) {
         let lines = &mut *pipeline.loop_state.log_lines.borrow_mut();
-        match shared.plan.access_log_format {
+        lines.switch_to(target);
+        match target.format {
             LogFormat::Combined => lines.add(line, now),
             LogFormat::Json => lines.add_json(&served()),
         }

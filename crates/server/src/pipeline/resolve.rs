@@ -147,6 +147,9 @@ fn route_or_hide<'a>(
     client: &ClientInfo,
     hides_internal: bool,
 ) -> Result<Route<'a>, RouteError> {
+    if site.fault.is_some() {
+        return Err(RouteError::BrokenSite);
+    }
     let input = client.route_input(request);
     let routed = site.route(&input)?;
     let is_rewritten = routed.rewritten.is_some();
@@ -307,6 +310,10 @@ pub fn refuse(pipeline: &Pipeline, request: &Request, error: &RouteError) -> Res
                 Reason::RewriteLoop,
                 format!("The site’s rewrites go in a circle, at {route}."),
             )
+        }
+        RouteError::BrokenSite => {
+            HttpError::new(503, Reason::BrokenSite, "This site is not available just now.")
+                .with_header(forecourt_wire::name::RETRY_AFTER, 60)
         }
         RouteError::Escape => HttpError::new(400, Reason::BadRequest, "This path leads nowhere."),
         RouteError::NoDomain => HttpError::new(421, Reason::NoSite, "This server has no site of that name."),

@@ -26,6 +26,7 @@ pub async fn run(
     let (shared, request) = (task.shared(), outgoing.request);
     let length = outgoing.body.as_ref().and_then(Body::length);
     let their_root = task.pool().and_then(|pool| pool.plan().script_root.as_deref());
+    outgoing.site = task.site.name();
     outgoing.variables =
         variables(task, script, request, public_target.unwrap_or(&request.target), length, their_root);
     match (&task.rules.handler, task.pool()) {

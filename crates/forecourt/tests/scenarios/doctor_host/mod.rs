@@ -13,8 +13,18 @@ use serde_json::Value;
 
 use crate::harness::{Folder, Origin, PROGRAM, Setup, ok, serve_site, wait_until};
 
-const CHECKS: [&str; 9] =
-    ["disk", "files", "swap", "servers", "databases", "certificates", "names", "workers", "isolation"];
+const CHECKS: [&str; 10] = [
+    "disk",
+    "files",
+    "swap",
+    "servers",
+    "databases",
+    "certificates",
+    "names",
+    "workers",
+    "sites",
+    "isolation",
+];
 
 static FAULTS: LazyLock<PathBuf> = LazyLock::new(|| {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/scenarios/doctor_host/faults.c");

@@ -2,6 +2,7 @@
 
 mod admin;
 mod browsing;
+mod customers;
 #[cfg(feature = "outside")]
 mod deploys;
 #[cfg(feature = "outside")]
