@@ -107,8 +107,9 @@ def test_systemd_finds_the_unit_sound_and_hardened(tree, tmp_path):
     path = tmp_path / "forecourt.service"
     path.write_text(unit.replace("=/usr/bin/", f"={tree}/usr/bin/"))
     assert "forecourt.service" not in run("systemd-analyze", "verify", "--man=no", path).stderr
-    # From 0 to 100, where a service that is given no settings has 96.
-    run("systemd-analyze", "security", "--offline=yes", "--threshold=20", path)
+    # From 0 to 100, where a service that is given no settings has 96. A root keeper and
+    # a working `sendmail` account for most of ours.
+    run("systemd-analyze", "security", "--offline=yes", "--threshold=36", path)
 
 
 def test_every_command_has_a_man_page_and_is_completed(tree):
