@@ -100,6 +100,8 @@ impl MetricsText {
         self.single("cache_pending_purges", help, cache.purges_pending);
         let help = "Purges that took a whole site with them, for lack of room.";
         self.single("cache_widened_purges_total", help, cache.purges_widened);
+        self.single("cache_sessions", "Known sessions of logged-in visitors.", cache.sessions);
+        self.single("cache_session_bytes", "Memory that those sessions take.", cache.session_bytes);
         self.single("cache_fetches", "Fetches under way that may be stored.", cache.fetching);
         self.single("cache_waiters", "Requests that wait for another's fetch.", cache.waiting);
     }

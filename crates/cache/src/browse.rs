@@ -41,7 +41,7 @@ impl Cursor {
 
 impl Cache {
     /// Returns one page of stored URLs. `describe` gets each URL's unpurged variants, and returns `None` to
-    /// leave that URL out. This call blocks.
+    /// leave that URL out. The copies of logged-in visitors' classes are never listed. This call blocks.
     pub fn browse<T>(
         &self,
         tier: Tier,
@@ -49,8 +49,8 @@ impl Cache {
         describe: impl Fn(&[Arc<Entry>]) -> Option<T>,
     ) -> io::Result<UrlListing<T>> {
         let describe = |entries: &[Arc<Entry>]| {
-            let live: Vec<_> =
-                entries.iter().filter(|entry| self.ledger.is_unpurged(entry)).cloned().collect();
+            let is_listed = |entry: &&Arc<Entry>| !entry.is_for_sessions() && self.ledger.is_unpurged(entry);
+            let live: Vec<_> = entries.iter().filter(is_listed).cloned().collect();
             if live.is_empty() { None } else { describe(&live) }
         };
         match tier {

@@ -11,6 +11,7 @@ use forecourt_wire::{Headers, Timestamp, syntax, url};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::logged_in::LOGOUT_TAG;
 use crate::policy::reports;
 use crate::{Cache, Entry, OriginCookies, Purge, PurgeTarget};
 
@@ -116,9 +117,11 @@ impl PurgeHistory {
         }
     }
 
-    /// The event for these purges, or `None` if they only carry the names of cookies.
+    /// The event for these purges, or `None` if they only tell other servers of a new cookie or a logout.
     pub fn describe(purges: &[Purge], at: Timestamp, cause: PurgeCause) -> Option<PurgeEvent> {
-        if purges.iter().all(OriginCookies::is_notice) {
+        let is_logout =
+            |purge: &Purge| matches!(&purge.selection, PurgeTarget::Tag(tag) if tag.starts_with(LOGOUT_TAG));
+        if purges.iter().all(|purge| OriginCookies::is_notice(purge) || is_logout(purge)) {
             return None;
         }
         // A target that is purged on several hosts comes once for each, in a row.
@@ -180,7 +183,8 @@ impl PurgeHistory {
         *room -= 1;
         pages.insert(hash);
         *(if is_soft { &mut event.made_stale } else { &mut event.removed }) += 1;
-        if event.urls.len() < MAX_URLS {
+        // The URL of a page that strangers may not see can be a secret itself.
+        if event.urls.len() < MAX_URLS && !entry.is_for_sessions() {
             event.urls.push(url_of(entry));
         }
     }

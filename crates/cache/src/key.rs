@@ -59,6 +59,27 @@ impl Key {
         Self { hash: KeyRef(&self.bytes).hash(), ..self }
     }
 
+    /// Adds a class and perhaps a person, for the copy that their sessions share. `generation` counts the writes to the URL.
+    #[inline]
+    pub(crate) fn for_session(mut self, generation: u32, [class, person]: [&str; 2]) -> Self {
+        // No cookie is empty, so two separators in a row keep these keys apart from those of `for_visitor`.
+        self.bytes.extend_from_slice(&[COOKIE_SEPARATOR; 2]);
+        self.bytes.extend_from_slice(&generation.to_le_bytes());
+        for id in [class, person] {
+            self.bytes.push(COOKIE_SEPARATOR);
+            self.bytes.extend_from_slice(id.as_bytes());
+        }
+        Self { hash: KeyRef(&self.bytes).hash(), ..self }
+    }
+
+    /// Whether [`Self::for_session`] has made this key for this class and person.
+    pub(crate) fn is_for_session(&self, owner: [&str; 2]) -> bool {
+        self.bytes
+            .rsplit(|byte| *byte == COOKIE_SEPARATOR)
+            .take(2)
+            .eq(owner.map(str::as_bytes).into_iter().rev())
+    }
+
     #[inline]
     pub(crate) fn hash(&self) -> u64 {
         self.hash

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use crate::clock_steps::is_in_future;
 use crate::entry::Mark;
 use crate::flight::{Flight, FlightOutcome, Flights};
-use crate::policy::{self, FetchTimes, Query, Shareable, Vary};
+use crate::policy::{self, FetchTimes, Query, Shareable, Vary, Visitor};
 use crate::{Cache, Content, Entry, FetchPermit, Reason};
 
 /// After a refresh has failed or has been postponed, the next is not tried for one to two seconds.
@@ -105,6 +105,7 @@ impl Cache {
             } else if let Lookup::Fetch { permit, miss } = &lookup
                 && miss.reason == Reason::NotCached
                 && !permit.is_hit_for_miss()
+                && query.visitor != Visitor::InSession
                 && std::mem::take(&mut may_load)
             {
                 match permit.load_from_disk().await {
@@ -132,6 +133,17 @@ impl Cache {
         } else {
             Ok(proof)
         }
+    }
+
+    /// Remembers for two minutes that the response to this query was of no use to a logged-in visitor, who then had to
+    /// ask the origin a second time.
+    pub fn note_useless(&self, query: &Query) {
+        self.hit_for_miss.insert(useless_hash(query), self.clock.now());
+    }
+
+    /// Whether [`Self::note_useless`] has lately been called for this query.
+    pub fn was_useless(&self, query: &Query) -> bool {
+        self.hit_for_miss.contains(useless_hash(query), self.clock.now())
     }
 
     /// Waits for the head of another request's fetch.
@@ -248,6 +260,11 @@ fn joinable(flights: &Flights, query: &Query, selector: &[u8]) -> Option<Arc<Fli
 /// with cookies may well be cacheable without.
 fn hit_for_miss_hash(query: &Query, selector: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64_with_seed(selector, query.key.hash().wrapping_add(query.visitor as u64))
+}
+
+/// No selector is this text, so the key is not that of any variant.
+fn useless_hash(query: &Query) -> u64 {
+    hit_for_miss_hash(query, b"useless")
 }
 
 /// Whether an error means that the file is bad. Running out of descriptors or memory does not.

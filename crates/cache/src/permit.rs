@@ -34,13 +34,14 @@ pub struct FetchPermit {
     /// This request's key in the hit-for-miss table.
     hint: u64,
     is_hit_for_miss: bool,
-    asked: Timestamp,
+    pub(crate) asked: Timestamp,
     /// How long the request has waited in its pool's queue, as far as that is known.
     queued: Duration,
     /// The uses of the purged copy that this fetch refills.
     earlier_uses: u16,
     spooler: Option<Arc<Spooler>>,
     reads_ahead: bool,
+    wants_fallback: bool,
 }
 
 impl FetchPermit {
@@ -64,6 +65,7 @@ impl FetchPermit {
             earlier_uses: 0,
             spooler: None,
             reads_ahead: false,
+            wants_fallback: true,
         }
     }
 
@@ -89,7 +91,12 @@ impl FetchPermit {
 
     /// Whether there is a stale copy to serve if the fetch fails.
     pub fn has_fallback(&self) -> bool {
-        self.stale.as_ref().is_some_and(|stale| self.cache.covers_outage(stale))
+        self.wants_fallback && self.stale.as_ref().is_some_and(|stale| self.cache.covers_outage(stale))
+    }
+
+    /// Has the fetch wait for its turn at a busy pool, although there is a stale copy.
+    pub fn forgo_fallback(&mut self) {
+        self.wants_fallback = false;
     }
 
     /// Sets the spool for a body that turns out to have no space in the cache. Its slow readers then hold up
@@ -124,6 +131,7 @@ impl FetchPermit {
     /// caller next awaits, so the caller can always begin to read the entry's content.
     pub fn publish(mut self, proof: Shareable, body: Body) -> Arc<Entry> {
         let query = proof.query;
+        let body = if proof.marked.is_some() { Body::empty() } else { body };
         let entry = |content| Entry::new(proof, content, self.flight.began);
         if let Some(bytes) = body.as_bytes().filter(|bytes| bytes.len() <= MAX_IN_MEMORY) {
             let entry = Arc::new(entry(Content::Memory(bytes[..].into())));
@@ -133,7 +141,8 @@ impl FetchPermit {
         }
         let fill = Arc::new(Fill::new(body.length()));
         let entry = Arc::new(entry(Content::Filling(fill.clone())));
-        let (files, reserved) = (self.cache.files(), self.take_reservation());
+        let files = if entry.is_for_sessions() { None } else { self.cache.files() };
+        let reserved = self.take_reservation();
         let writer = FillWriter { fill, body, files, reserved, max_in_memory: self.cache.max_in_memory() };
         self.share(&entry);
         let replaced = self.replaced_by_answer_to(query);
@@ -179,6 +188,13 @@ impl FetchPermit {
             stale.postpone_refresh(now);
         }
         self.flight.settle(FlightOutcome::Unshared);
+    }
+
+    /// Ends a fetch whose response cannot be used even by the request that made it, so that the next requests for this
+    /// copy leave the cache out.
+    pub fn decline_as_useless(self, query: &Query) {
+        self.cache.note_useless(query);
+        self.decline(query, Status::OK);
     }
 
     /// Ends a HEAD fetch whose response could have been shared. There is no body to store, but the next GET

@@ -95,6 +95,22 @@ impl PurgeField {
             Self::Tag => entry.tags().any(|tag| regex.is_match(tag)),
         }
     }
+
+    /// Whether this field of a session matches. A session has no URL and no type, so it goes with its site's home page.
+    pub(crate) fn matches_session<'a>(
+        self,
+        pattern: &PurgePattern,
+        authority: &[u8],
+        mut tags: impl Iterator<Item = &'a [u8]>,
+    ) -> bool {
+        let regex = &pattern.0;
+        match self {
+            Self::Host => regex.is_match(url::host_of(authority)) || regex.is_match(authority),
+            Self::Url => regex.is_match(b"/"),
+            Self::ContentType => regex.is_match(b"text/html"),
+            Self::Tag => tags.any(|tag| regex.is_match(tag)),
+        }
+    }
 }
 
 impl PurgePattern {

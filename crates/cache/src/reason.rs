@@ -42,6 +42,7 @@ reasons! {
     Damaged = "damaged", "The stored copy's file was missing or had been changed.";
     DiskStalled = "disk-stalled", "The disk did not give the stored copy within two seconds.";
     Requested = "requested", "The request's `Cache-Control` asked for a newer copy.";
+    NewSession = "new-session", "The copy was served once the application had said which class this visitor is in.";
     Grace = "grace", "A stale copy was served at once, while it is refreshed.";
     Outage = "outage", "A stale copy was served at once, because the origin has just failed.";
     Busy = "busy", "A stale copy was served at once, because the pool's queue is slow.";
@@ -66,6 +67,10 @@ reasons! {
     Credential = "credential", "The request had a credential in a header such as `X-Api-Key`, and the origin did not say `public`.";
     OriginCookie = "origin-cookie", "The request had a cookie that the origin had set, and the origin did not say `public`.";
     Cookie = "cookie", "The request had a cookie that is not ignored, and the origin gave no lifetime.";
+    NoSession = "no-session", "Under `cache.logged_in`, the application did not say which class this visitor is in.";
+    PersonalView = "personal-view", "Under `cache.logged_in`, the application made this response for one person.";
+    OtherClass = "other-class", "The response was for another class or person than the one that was asked for.";
+    Markers = "markers", "The visitor's values could not be filled into the shared page, so it was rendered for the person.";
     StrangerRefused = "stranger-refused", "Under `cache.ask_as_stranger`, a stranger was turned away from this page or was given another.";
     Unchecked = "unchecked", "Under `cache.ask_as_stranger`, the response could not be compared with a stranger's.";
     NoLifetime = "no-lifetime", "The origin gave no lifetime, and neither did `cache.ttl`, `min_ttl` or `default_ttl`.";

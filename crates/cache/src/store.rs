@@ -18,6 +18,7 @@ use crate::entry::Mark;
 use crate::flight::Flights;
 use crate::hit_for_miss::HitForMiss;
 use crate::ledger::{Added, Ledger};
+use crate::logged_in::LoggedIn;
 use crate::memory::{MAX_VARIANTS, MemoryStore, Variants};
 use crate::trust::Trust;
 use crate::{Entry, Key, OriginCookies, Purge, PurgeCause};
@@ -39,6 +40,7 @@ pub struct Cache {
     pub(crate) flights: Mutex<Flights>,
     pub(crate) hit_for_miss: HitForMiss,
     pub(crate) cookies: OriginCookies,
+    pub(crate) logged_in: LoggedIn,
     settings_purges: AtomicU64,
     /// The digests of the sites for which the stamps of version 0.1 are still valid.
     pub(crate) legacy_sites: OnceLock<foldhash::HashSet<u64>>,
@@ -53,6 +55,8 @@ pub struct Cache {
 pub struct Limits {
     /// For entries in memory.
     pub entries: u64,
+    /// For the sessions of logged-in visitors.
+    pub sessions: u64,
     /// For purges that have not been retired yet.
     pub ledger: usize,
     /// For entries that wait to be written to disk.
@@ -81,6 +85,11 @@ pub struct CacheUsage {
     /// When the last purge was widened, in milliseconds since 1970.
     #[serde(default)]
     pub last_widened: Option<Timestamp>,
+    /// The sessions that are known under `cache.logged_in`, and the bytes that they take.
+    #[serde(default)]
+    pub sessions: u64,
+    #[serde(default)]
+    pub session_bytes: u64,
     /// Fetches under way that may store something.
     pub fetching: u64,
     /// Requests that wait for one of those fetches.
@@ -127,6 +136,7 @@ impl Cache {
             flights,
             hit_for_miss,
             cookies,
+            logged_in: LoggedIn::new(limits.sessions),
             settings_purges: AtomicU64::new(0),
             legacy_sites,
             widened,
@@ -157,7 +167,10 @@ impl Cache {
         purges: Vec<Purge>,
         cause: PurgeCause,
     ) -> impl Future<Output = Result<PurgeScope, NotDurable>> + use<> {
-        purges.iter().for_each(|purge| self.cookies.learn_from(purge));
+        for purge in &purges {
+            self.cookies.learn_from(purge);
+            self.note_logout_in(purge);
+        }
         let (cache, (sequence, reach)) = (self.clone(), self.add_purges(purges, cause));
         async move {
             if cache.disk.is_none() {
@@ -195,6 +208,7 @@ impl Cache {
     /// Forgets a URL that has been written to (RFC 9111 §4.4). Unlike a purge, it does not wait for the disk.
     /// `cause` is called only if a shared page was in memory, since most writes go to URLs that are never stored.
     pub fn invalidate(&self, key: &Key, cause: impl FnOnce() -> PurgeCause) {
+        self.logged_in.writes.advance(key.hash());
         let mut flights = self.flights.lock();
         flights.invalidate(key);
         let variants = self.memory.peek(key.hash());
@@ -217,6 +231,7 @@ impl Cache {
         self.disk.iter().for_each(Disk::close);
         self.cookies.close();
         self.memory.clear();
+        self.clear_sessions();
     }
 
     /// The HTML pages, among the first `among` URLs in memory, that were fetched anonymously and used more
@@ -251,6 +266,7 @@ impl Cache {
             .all()
             .fold((0, 0), |(count, waiters), flight| (count + 1, waiters + u64::from(flight.waiters())));
         let (purges_widened, last_widened) = *self.widened.lock();
+        let (sessions, session_bytes) = self.session_usage();
         CacheUsage {
             entries,
             bytes,
@@ -262,6 +278,8 @@ impl Cache {
             purges_pending,
             purges_widened,
             last_widened,
+            sessions,
+            session_bytes,
             fetching,
             waiting,
         }
@@ -330,7 +348,7 @@ impl Cache {
     }
 
     fn set(&self, hash: u64, variants: Option<Variants>) {
-        // A per-visitor copy has a session cookie in its key, so it must not go to disk.
+        // A per-visitor copy has a session cookie in its key, and strangers may not see a class's, so neither goes to disk.
         let is_personal = variants.as_ref().is_some_and(|variants| variants.entries()[0].is_personal());
         if !is_personal && let Some(disk) = &self.disk {
             disk.queue(hash, variants.clone());

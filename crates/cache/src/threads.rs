@@ -127,6 +127,10 @@ impl Cache {
                 None => through = through.min(flight.began.max(overdue)),
             }
         }
+        if let Some(began) = self.oldest_session_fetch() {
+            through = through.min(began.max(overdue));
+        }
+        self.sweep_sessions();
         self.sweep_memory(should_stop);
         let is_swept = |disk: &crate::disk::Disk| {
             disk.sweep(self, should_stop).and_then(|()| disk.retire_purges(self, through)).is_ok()

@@ -89,7 +89,7 @@ impl Cache {
     }
 
     #[inline]
-    fn is_trusted_at(&self, now: Timestamp) -> bool {
+    pub(crate) fn is_trusted_at(&self, now: Timestamp) -> bool {
         let until_ticks = self.trust.until_ticks.load(Relaxed);
         if until_ticks == ALONE {
             return true;

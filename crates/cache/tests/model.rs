@@ -94,6 +94,7 @@ impl<'a> World<'a> {
     fn new(seed: u64, clock: Clock, tally: &'a mut Tally) -> Self {
         let either = |bit: u64, tight: usize| if seed & bit == 0 { 1 << 20 } else { tight };
         let limits = Limits {
+            sessions: 1 << 20,
             entries: either(1, 12_000) as u64,
             ledger: either(2, 1500),
             write_queue: either(4, 8000),

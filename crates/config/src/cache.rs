@@ -160,6 +160,11 @@ cache_keys! {
         litespeed: bool => bool = false,
         /// Whether HTML is put together from ESI fragments. By default the origin decides.
         esi: bool => Option<bool>,
+        /// Whether logged-in visitors with the same rights share pages, where the application supports that.
+        logged_in: LoggedIn => LoggedIn = LoggedIn::Off,
+        /// Whether a logged-in visitor's request is first made as a stranger's, and answered with that response if it is
+        /// a file for everybody.
+        anonymous_first: bool => bool = false,
         /// Whether logged-in visitors get the page that anonymous visitors get, with their own fragments.
         shell: bool => bool = false,
         /// Whether logged-in visitors get the anonymous copy of this URL when a page includes it as a fragment.
@@ -224,6 +229,17 @@ pub enum AskAsStranger {
     Always,
 }
 
+/// What the cache does for visitors who are logged in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LoggedIn {
+    /// The application renders each of their pages.
+    #[default]
+    Off,
+    /// One render serves a whole class of visitors, with each one's name and tokens filled in.
+    Shared,
+}
+
 displayed_as_first_field!(IgnorableField);
 
 impl CacheTable {
@@ -247,9 +263,9 @@ impl CacheTable {
         &mut self.audit
     }
 
-    /// This table without the keys that only say when Forecourt asks for a page by itself.
-    pub(crate) fn without_background_work(&self) -> Self {
-        Self { refill: None, audit: None, ..self.clone() }
+    /// This table without the keys that only say when, or for whom else, Forecourt asks for a page.
+    pub(crate) fn without_harmless_keys(&self) -> Self {
+        Self { refill: None, audit: None, logged_in: None, anonymous_first: None, ..self.clone() }
     }
 
     /// The policy that this table gives, once it has been merged.

@@ -59,7 +59,7 @@ pub use admin::Admin;
 pub use alerts::Alerts;
 pub use apps::{Plone, Postgres};
 pub use assets::{Assets, Scripts, add_minify_mark, strip_minify_mark};
-pub use cache::{AskAsStranger, CachePolicy, ObeyRequests};
+pub use cache::{AskAsStranger, CachePolicy, LoggedIn, ObeyRequests};
 pub use cluster::{ClusterPlan, ValkeyUrl, WhenCutOff};
 pub use condition::{RouteClient, RouteInput};
 pub use cors::Cors;

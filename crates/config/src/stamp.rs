@@ -107,7 +107,7 @@ pub(crate) fn of_pool(pool: &PoolTable) -> u64 {
 /// The cache keys that differ from their defaults. A release that adds a key therefore keeps everyone's cache.
 fn describe_cache(cache: &CacheTable) -> String {
     static DEFAULTS: LazyLock<String> = LazyLock::new(|| CacheTable::defaults().to_toml());
-    let text = cache.without_background_work().to_toml();
+    let text = cache.without_harmless_keys().to_toml();
     let mut lines: Vec<_> =
         text.lines().filter(|line| DEFAULTS.lines().all(|other| other != *line)).collect();
     lines.sort_unstable();

@@ -48,14 +48,27 @@ impl Deflater {
 }
 
 impl GzipWriter {
+    /// The bytes that a stream has besides its texts.
+    pub(crate) const FRAMING: usize = HEADER.len() + LAST_BLOCK.len() + 8;
+
+    /// The bytes that [`Self::write_stored`] appends for a text of this length.
+    pub(crate) fn stored_length(length: usize) -> usize {
+        length + 5 * length.div_ceil(u16::MAX.into())
+    }
+
     /// Appends a text. A client can decode everything that has been written so far.
     pub fn write(&mut self, text: &Text, output: &mut Vec<u8>) {
+        let Some(deflated) = &text.deflated else { return self.write_stored(&text.plain, output) };
         self.begin(output);
         self.checksum.update(&text.plain);
-        if let Some(deflated) = &text.deflated {
-            return output.extend_from_slice(deflated);
-        }
-        for block in text.plain.chunks(u16::MAX.into()) {
+        output.extend_from_slice(deflated);
+    }
+
+    /// Appends bytes without compressing them.
+    pub(crate) fn write_stored(&mut self, plain: &[u8], output: &mut Vec<u8>) {
+        self.begin(output);
+        self.checksum.update(plain);
+        for block in plain.chunks(u16::MAX.into()) {
             let length = block.len() as u16;
             for bytes in [&[0][..], &length.to_le_bytes(), &(!length).to_le_bytes(), block] {
                 output.extend_from_slice(bytes);

@@ -1,13 +1,16 @@
 //! Edge Side Includes: the subset of ESI 1.0 that caches commonly support. This crate parses a page into text
-//! and includes, and joins the pieces as gzip. Fetching the includes is the server's job.
+//! and includes, and joins the pieces as gzip. Fetching the includes is the server's job. The pages that logged-in
+//! visitors share are joined from pieces in the same way.
 
 mod gzip;
+mod marked;
 mod parse;
 
 use bytes::Bytes;
 use forecourt_wire::{Headers, name, syntax};
 
 pub use gzip::{Deflater, GzipWriter};
+pub use marked::{FilledPage, MAX_NAMES, MarkedPage, Marker};
 
 /// What an origin puts in `Surrogate-Control` to have a response assembled.
 pub const CONTENT_ESI: &str = "content=\"ESI/1.0\"";

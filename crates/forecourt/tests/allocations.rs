@@ -1,4 +1,4 @@
-//! A hit allocates nothing. This has a binary of its own, so that no other test's loops are counted.
+//! A hit allocates nothing, and a logged-in visitor's next to nothing. This has a binary of its own, so that no other test's loops are counted.
 
 #[allow(dead_code, unused_imports)]
 #[path = "scenarios/harness/mod.rs"]
@@ -56,6 +56,40 @@ fn a_hit_on_a_kept_connection_allocates_nothing() {
     );
     assert_hits_allocate_nothing("profile = 'plone'");
     assert_hits_allocate_nothing("profile = 'wordpress'\ncron.every = 0");
+    assert_logged_in_hits_take_the_fast_path();
+}
+
+/// Such a hit allocates its action, and its body twice. The full path would allocate several times as often.
+fn assert_logged_in_hits_take_the_fast_path() {
+    let site = "profile = 'plone'\ncache.logged_in = 'shared'";
+    let site = Scenario::with(Setup { top: "threads = 1", site, ..Setup::default() });
+    let (visitor, marker) = (|| get("/").cookie("__ac=ticket; _ga=1"), "Marker0123456789");
+    let session = ok("")
+        .header("Forecourt-Login", "__ac")
+        .header("Forecourt-Session", "class=a, person=b, max-age=60")
+        .header("Forecourt-Values", "name=Ann");
+    // The first names the credential, and the second describes the session.
+    site.fetch(visitor(), session.clone());
+    site.fetch(visitor(), session.clone());
+    let body = format!("{}{marker}", "text ".repeat(400)).repeat(20).into();
+    let page = harness::Answer { body, ..session }.header("Content-Type", "text/html");
+    let page =
+        page.header("Forecourt-Audience", "class").header("Forecourt-Markers", &format!("name={marker}"));
+    site.fetch(visitor(), page);
+    let mut client = site.connect();
+    for coding in ["gzip", "identity"] {
+        let mut hits = || {
+            for _ in 0..100 {
+                client.write(format!(
+                    "GET / HTTP/1.1\r\nHost: example.test\r\nAccept-Encoding: {coding}\r\nCookie: __ac=ticket\r\n\r\n"
+                ));
+                client.reply().assert_hit();
+            }
+        };
+        hits();
+        let fewest = (0..3).map(|_| allocations_of_the_loop(&mut hits)).min().unwrap();
+        assert!(fewest <= 500, "{fewest} allocations for 100 hits in {coding}");
+    }
 }
 
 fn assert_hits_allocate_nothing(site: &str) {

@@ -181,7 +181,8 @@ fn site_table(done: &InitReport, site: &CreatedSite, hosts: Vec<String>) -> Stri
     };
     let hosts = toml::Value::from(hosts);
     format!(
-        "\n[[site]]\nhosts = {hosts}\npool = \"cms\"\nprofile = \"plone\"\nchallenge = true\n{path}{languages}\n"
+        "\n[[site]]\nhosts = {hosts}\npool = \"cms\"\nprofile = \"plone\"\nchallenge = true\n\
+         cache.logged_in = \"shared\"\n{path}{languages}\n"
     )
 }
 

@@ -117,7 +117,7 @@ impl EventLoop {
         spawn_local(alerts::run(self.plan_updates.clone(), self.phase.clone(), self.counters.clone()));
         spawn_local(keep_watch(self.plan_updates.clone()));
         spawn_local(memory::keep_tidy(pipeline.shared.budget.clone()));
-        spawn_local(lend_memory_to_streams(pipeline.shared.process.clone()));
+        spawn_local(lend_memory(pipeline.shared.process.clone()));
         spawn_local(keep_history(self.plan_updates.clone()));
         let (cron, refills) = (cron::run(pipeline.clone()), refill::run(pipeline.clone()));
         let audits = audit::run(pipeline.clone());
@@ -161,14 +161,14 @@ impl EventLoop {
     }
 }
 
-/// Shrinks the cache's share of memory by what the open streams take.
-async fn lend_memory_to_streams(shared: Arc<ProcessState>) {
+/// Shrinks the cache's share of memory by what the open streams and the sessions of logged-in visitors take.
+async fn lend_memory(shared: Arc<ProcessState>) {
     let share = shared.cache.usage().max_bytes;
     let mut lent = 0;
     loop {
         tokio::time::sleep(event_loop::TICK).await;
         let budget = &shared.streams.budget;
-        let wanted = budget.used().min(budget.limit()) as u64;
+        let wanted = budget.used().min(budget.limit()) as u64 + shared.cache.session_usage().1;
         if wanted != lent {
             lent = wanted;
             shared.cache.resize_memory(share - lent);

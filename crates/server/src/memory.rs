@@ -37,6 +37,8 @@ impl MemoryShares {
         // The last 5% is for what the allocator loses between blocks.
         let cache = Limits {
             entries: percent(55),
+            // The entries lend what sessions really take, so a site without them loses nothing.
+            sessions: percent(4),
             ledger: percent(4).min(64 << 20) as usize,
             write_queue: percent(6).min(64 << 20) as usize,
             disk: plan.disk,

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use forecourt_cache::Cache;
 use forecourt_cluster::Cluster;
-use forecourt_config::{Cgi, Plan, PoolPlan};
+use forecourt_config::{Cgi, Plan, PoolPlan, Site};
 use forecourt_control::{ClaimError, ControlError, Lineage, Roster};
 use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler};
@@ -182,6 +182,11 @@ impl ProcessState {
     /// Whether a process of this user may purge through the control socket, because it is one of our workers.
     pub fn lets_purge(&self, user: u32) -> bool {
         self.roster.lock().purgers.contains(&user)
+    }
+
+    /// Whether the site's application has lately sent `Forecourt-Login`.
+    pub fn confirms_logins(&self, site: &Site) -> bool {
+        self.evidence.sessions.confirms_logins(site.name(), self.clock.now())
     }
 
     /// The token for the control API, as the keeper last sent it.

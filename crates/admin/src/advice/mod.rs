@@ -6,6 +6,7 @@
 mod cache_size;
 mod cookies;
 mod crawlers;
+mod logged_in;
 mod miss;
 mod purges;
 mod snippet;
@@ -98,6 +99,7 @@ pub fn diagnose(shared: &Shared) -> Findings {
         let others = unstored::check(misses).into_iter();
         findings.extend(others.map(|finding| placed(finding, "before any routes")));
     }
+    findings.extend(plan.sites.iter().filter_map(|site| logged_in::check(shared, site, samples)));
     findings.extend(plan.sites.iter().filter_map(|site| crawlers::check(site, samples)));
     findings.extend(
         plan.pools.iter().enumerate().filter_map(|(index, pool)| uncapped::check(index, pool, samples)),

@@ -2,8 +2,8 @@
 
 use forecourt_wire::{Status, Timestamp, name, syntax};
 
-use super::{Entry, TextPart};
-use crate::policy::{self, CookieKind, Directives, Query, Vary, Visitor, tags};
+use super::{Entry, Mark, TextPart};
+use crate::policy::{self, CookieKind, Directives, Query, Vary, Visitor, sharing, tags};
 
 /// The prefixes of the media types of assets.
 const ASSETS: [&str; 7] =
@@ -60,6 +60,24 @@ impl Entry {
             || policy::check_identity_in_vary(query.headers, query.policy, self.vary()).is_ok()
     }
 
+    /// Whether this is a stranger's response that the origin means for logged-in visitors as well.
+    #[inline]
+    pub fn is_for_everybody(&self) -> bool {
+        if !self.is(Mark::ForEverybody)
+            && self.was_fetched_anonymously()
+            && sharing::is_for_everybody(&self.full_head())
+        {
+            self.mark(Mark::ForEverybody);
+        }
+        self.is(Mark::ForEverybody)
+    }
+
+    /// Whether this is a 200 that is no page and no data, and so is unlikely to name its visitor.
+    pub fn is_file(&self) -> bool {
+        self.status() == Status::OK
+            && sharing::is_file_type(self.field(name::CONTENT_TYPE).unwrap_or_default())
+    }
+
     /// Like [`Entry::is_for`], but also applies the stricter rules for an entry that is stale.
     pub(crate) fn is_still_for(&self, query: &Query, now: Timestamp) -> bool {
         self.is_for(query) && (self.lifetime().is_fresh(now) || self.layout.terms.allow_stale(query))
@@ -91,10 +109,16 @@ impl Entry {
         !self.part(TextPart::Selector).is_empty()
     }
 
-    /// Whether the entry is one visitor's own copy, under `per_visitor`.
+    /// Whether the entry is for some logged-in visitors only, under `per_visitor` or `logged_in`.
     #[inline]
     pub fn is_personal(&self) -> bool {
         self.layout.terms.is_personal()
+    }
+
+    /// Whether the entry is the copy of a class or of a person, under `logged_in`.
+    #[inline]
+    pub fn is_for_sessions(&self) -> bool {
+        self.layout.terms.is_for_sessions()
     }
 
     /// Whether the entry's request had no credentials, and no cookies that could stand for a login.

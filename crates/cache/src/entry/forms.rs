@@ -1,9 +1,9 @@
 //! The derived forms of an entry's body: its compressed copies, and its parsed ESI template. Each is made on
-//! first use.
+//! first use. A page with markers has no body, and is stored as one such form.
 
 use std::sync::{Arc, OnceLock};
 
-use forecourt_esi::EsiTemplate;
+use forecourt_esi::{EsiTemplate, MarkedPage};
 use forecourt_wire::Coding;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
@@ -14,7 +14,7 @@ use crate::content::{Content, allocation};
 pub(super) struct DerivedForms {
     /// `None` in a cell means that the coding saves nothing.
     codings: [OnceCell<Option<Content>>; 3],
-    /// Only for a template or a fragment.
+    /// Only for a template, a fragment or a page with markers.
     parsed: OnceLock<Box<TemplateCell>>,
 }
 
@@ -23,6 +23,7 @@ struct TemplateCell {
     template: OnceLock<Arc<EsiTemplate>>,
     /// Held while the template is being parsed.
     lock: Mutex<()>,
+    marked: Option<Arc<MarkedPage>>,
 }
 
 impl Entry {
@@ -61,6 +62,12 @@ impl Entry {
         self.forms.as_ref()?.parsed.get()?.template.get()
     }
 
+    /// The page into which a session's values are filled. If there is one, the entry's content is empty.
+    #[inline]
+    pub fn marked_page(&self) -> Option<&MarkedPage> {
+        self.forms.as_ref()?.parsed.get()?.marked.as_deref()
+    }
+
     /// Waits for the right to parse the template, so that only one request does.
     pub async fn template_lock(&self) -> Option<MutexGuard<'_, ()>> {
         Some(self.forms.as_ref()?.parsed.get_or_init(Box::default).lock.lock().await)
@@ -83,11 +90,18 @@ impl Entry {
 }
 
 impl DerivedForms {
+    pub fn of_marked(page: Arc<MarkedPage>) -> Self {
+        let cell = TemplateCell { marked: Some(page), ..TemplateCell::default() };
+        Self { parsed: Box::new(cell).into(), ..Self::default() }
+    }
+
     /// The bytes of memory that the forms hold now.
     pub fn footprint(&self) -> usize {
         let copies = self.codings.iter().filter_map(|cell| cell.get()?.as_ref());
         let template = self.parsed.get().and_then(|parsed| parsed.template.get());
+        let marked = self.parsed.get().and_then(|parsed| parsed.marked.as_ref());
         allocation(16 + size_of::<Self>())
+            + marked.map_or(0, |page| allocation(size_of::<TemplateCell>()) + page.footprint())
             + copies.map(Content::footprint).sum::<usize>()
             + template.map_or(0, |template| template.footprint())
     }

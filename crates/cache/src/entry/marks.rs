@@ -32,6 +32,8 @@ pub(crate) enum Mark {
     Auditable = 512,
     /// The entry has been audited lately.
     Audited = 1024,
+    /// The entry has been found to be a file that logged-in visitors may be given too.
+    ForEverybody = 2048,
 }
 
 impl Entry {

@@ -84,7 +84,10 @@ impl Entry {
         let status = head.status;
         let layout =
             Layout { ends, policy, status, terms: proof.terms, compressible, encoded, serves_ranges };
-        let entry = Self::assemble(text, layout, content, proof.lifetime, checked);
+        let mut entry = Self::assemble(text, layout, content, proof.lifetime, checked);
+        if let Some(page) = proof.marked {
+            entry.forms = Some(Arc::new(DerivedForms::of_marked(page)));
+        }
         if is_auditable {
             entry.mark(Mark::Auditable);
         }

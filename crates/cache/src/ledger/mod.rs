@@ -9,7 +9,7 @@ mod merging;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use foldhash::HashMap;
 use forecourt_wire::{Timestamp, url};
@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Entry;
 use crate::history::{PurgeCause, PurgeHistory};
-use crate::purge::{self, Purge, PurgeTarget};
+use crate::purge::{self, Purge, PurgeField, PurgePattern, PurgeTarget};
 use crate::refill::RefillQueue;
 
 /// Patterns are tested one by one, so their number bounds what one hit can cost.
@@ -159,6 +159,33 @@ impl Ledger {
         entry.checked() == self.sequence() || self.test(entry)
     }
 
+    /// Whether no purge, hard or soft, covers a session's site or one of its tags. `checked` is the number up to which
+    /// that is known.
+    #[inline]
+    pub fn spares_session<'a, T: Iterator<Item = &'a [u8]>>(
+        &self,
+        checked: &AtomicU64,
+        authority: &str,
+        tags: impl Fn() -> T,
+    ) -> bool {
+        let known = checked.load(Acquire);
+        if known == self.sequence() {
+            return true;
+        }
+        let (table, authority) = (self.table.read(), authority.as_bytes());
+        let known = checked.load(Acquire);
+        let names =
+            [(TargetKind::Everything, &[][..])].into_iter().chain(tags().map(|tag| (TargetKind::Tag, tag)));
+        let matches =
+            |field: PurgeField, pattern: &PurgePattern| field.matches_session(pattern, authority, tags());
+        let newest = table.newest_of(url::host_of(authority), names, known, matches);
+        let is_spared = known >= table.floor && newest.hard.0.max(newest.soft.0) <= known;
+        if is_spared {
+            checked.fetch_max(self.sequence(), AcqRel);
+        }
+        is_spared
+    }
+
     /// Forgets the purges up to a number, once every entry has been tested against them.
     pub fn retire(&self, through: u64) {
         let mut table = self.table.write();
@@ -267,20 +294,32 @@ impl PurgeTable {
     }
 
     fn covering(&self, entry: &Entry, checked: u64) -> Newest {
-        let mut newest = Newest::default();
         if self.records.last().is_none_or(|record| record.sequence <= checked) {
-            return newest;
+            return Newest::default();
         }
         let url = purge::normalise(entry.key().target());
         let host = url::host_of(entry.key().authority().as_bytes());
+        let prefixes =
+            self.prefix_lengths.range(..=url.len()).map(|length| (TargetKind::Prefix, &url[..*length]));
+        let names = [(TargetKind::Everything, &[][..]), (TargetKind::Url, &url)].into_iter().chain(prefixes);
+        let names = names.chain(entry.tags().map(|tag| (TargetKind::Tag, tag)));
+        self.newest_of(host, names, checked, |field, pattern| field.matches(pattern, entry, &url))
+    }
+
+    /// The newest purges on this host of any of these names, and of the patterns after `checked` that match.
+    fn newest_of<'a>(
+        &self,
+        host: &[u8],
+        names: impl Iterator<Item = (TargetKind, &'a [u8])>,
+        checked: u64,
+        matches: impl Fn(PurgeField, &PurgePattern) -> bool,
+    ) -> Newest {
+        let mut newest = Newest::default();
         let domains =
             (1..host.len()).filter(|at| self.has_wildcards && host[*at] == b'.').map(|at| &host[at..]);
         let scopes: smallvec::SmallVec<[u64; 8]> =
             [host].into_iter().chain(domains).map(xxh3_64).chain([scope(None)]).collect();
-        let prefixes =
-            self.prefix_lengths.range(..=url.len()).map(|length| (TargetKind::Prefix, &url[..*length]));
-        let names = [(TargetKind::Everything, &[][..]), (TargetKind::Url, &url)].into_iter().chain(prefixes);
-        for (kind, text) in names.chain(entry.tags().map(|tag| (TargetKind::Tag, tag))) {
+        for (kind, text) in names {
             scopes
                 .iter()
                 .filter_map(|scope| self.newest.get(&index(*scope, kind, text)))
@@ -295,7 +334,7 @@ impl PurgeTable {
         {
             if let PurgeTarget::Patterns(patterns) = &record.purge.selection
                 && scopes.contains(&scope(record.purge.host.as_deref()))
-                && patterns.iter().all(|(subject, pattern)| subject.matches(pattern, entry, &url))
+                && patterns.iter().all(|(field, pattern)| matches(*field, pattern))
             {
                 newest.merge(Newest::of(record));
             }

@@ -1,9 +1,11 @@
 //! Decides whether a response may be stored, for whom, and for how long (RFC 9111 §3, and the user's
 //! overrides).
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use forecourt_config::CachePolicy;
+use forecourt_esi::MarkedPage;
 use forecourt_wire::cookie::SetCookie;
 use forecourt_wire::{Headers, Name, ResponseHead, Status, Timestamp, hand_over, name};
 use serde::{Deserialize, Serialize};
@@ -24,7 +26,7 @@ pub struct FetchTimes {
     pub now: Timestamp,
 }
 
-/// Proof that a response may be shared. Only [`admit`] makes one, and nothing is stored without one. It carries the
+/// Proof that a response may be shared. Only this module makes one, and nothing is stored without one. It carries the
 /// request and the head that were judged, so that nothing else can be stored in their place.
 pub struct Shareable<'a> {
     pub(crate) query: &'a Query<'a>,
@@ -34,6 +36,8 @@ pub struct Shareable<'a> {
     pub(crate) vary: Vec<u8>,
     /// For a request that was not anonymous, the value of [`tags::FETCHED_WITH`].
     pub(crate) fetched_with: Option<Vec<u8>>,
+    /// For a page with markers, what is stored in place of its body.
+    pub(crate) marked: Option<Arc<MarkedPage>>,
 }
 
 impl Shareable<'_> {
@@ -78,6 +82,8 @@ enum Audience {
     Everyone,
     /// The one visitor whose cookies are in the key. Such an entry is never written to disk.
     Owner,
+    /// The sessions of the class, or of the person, that the key names. Such an entry is never written to disk either.
+    Sessions,
 }
 
 impl SharingTerms {
@@ -90,19 +96,25 @@ impl SharingTerms {
             Visitor::WithCookies | Visitor::Identified => {
                 matches!(self.audience, Audience::NotAuthorized | Audience::Everyone)
             }
-            Visitor::PerVisitor => self.is_personal(),
+            Visitor::PerVisitor => self.audience == Audience::Owner,
+            Visitor::InSession => self.is_for_sessions(),
             Visitor::Authorized => self.audience == Audience::Everyone,
         }
     }
 
     #[inline]
     pub fn is_personal(self) -> bool {
-        self.audience == Audience::Owner
+        matches!(self.audience, Audience::Owner | Audience::Sessions)
+    }
+
+    #[inline]
+    pub fn is_for_sessions(self) -> bool {
+        self.audience == Audience::Sessions
     }
 
     /// Whether this kind of visitor may be given the response once it is stale.
     pub fn allow_stale(self, query: &Query) -> bool {
-        matches!(query.visitor, Visitor::Anonymous | Visitor::PerVisitor) || !self.is_stale_use_forced
+        query.visitor.is_told_apart_by_key() || !self.is_stale_use_forced
     }
 }
 
@@ -112,19 +124,33 @@ pub fn admit<'a>(
     head: &ResponseHead,
     arrival: FetchTimes,
 ) -> Result<Shareable<'a>, Reason> {
+    if query.visitor == Visitor::InSession {
+        return Err(Reason::PersonalView);
+    }
+    admit_granted(query, head, arrival)
+}
+
+/// Like [`admit`], for a caller who has checked that the application grants a session's response to all who share its key.
+pub(crate) fn admit_granted<'a>(
+    query: &'a Query<'a>,
+    head: &ResponseHead,
+    arrival: FetchTimes,
+) -> Result<Shareable<'a>, Reason> {
     let (headers, policy, now) = (&head.headers, query.policy, arrival.now);
+    let is_granted = query.visitor == Visitor::InSession;
     // For a per-visitor copy we act as a private cache. The user's settings apply, but directives for shared
     // caches do not.
     let is_own = query.visitor == Visitor::PerVisitor;
-    let anonymous = query.visitor == Visitor::Anonymous || is_own;
+    let anonymous = query.visitor.is_told_apart_by_key();
     let mut general = Directives::cache_control(headers);
-    general.private &= !is_own;
+    general.private &= !is_own && !is_granted;
     // A field aimed at caches overrules `Cache-Control`, but cannot make one visitor's private page everybody's.
     let is_restricted = general.private || general.no_store;
     let litespeed = Directives::litespeed(headers).filter(|said| anonymous || said.private || said.no_store);
     let targeted =
         litespeed.or_else(|| Directives::targeted(headers).filter(|_| anonymous || !is_restricted));
-    let targeted = targeted.filter(|_| !is_own);
+    // A grant overrules what the application says for the sake of caches that know nothing of sessions.
+    let targeted = targeted.filter(|said| !(is_own || is_granted && (said.private || said.no_store)));
     let directives = targeted.unwrap_or(general);
 
     let overruled = check_permission(query, head, &directives)?;
@@ -144,6 +170,10 @@ pub fn admit<'a>(
     let has_life = expires > born;
     let (grace, outage_grace) = grace_periods(policy, &directives, anonymous, has_life);
     let mut lifetime = Lifetime { born, expires, grace, outage_grace };
+    if is_granted {
+        // No refresh can run in a visitor's name, and editors must see their changes.
+        lifetime = Lifetime { grace: 0, outage_grace: outage_grace.max(grace), ..lifetime };
+    }
     // An error page is kept only for as long as the origin itself allows. A stale one is no use to anybody.
     if head.status.is_outage() {
         if overruled || !lifetime.is_fresh(now) {
@@ -172,6 +202,8 @@ pub fn admit<'a>(
     let is_origins_lifetime = explicit.is_some() && !overruled && expires <= by_origin;
     let audience = if is_own {
         Audience::Owner
+    } else if is_granted {
+        Audience::Sessions
     } else if !is_origins_lifetime || general.private || litespeed.is_some() {
         Audience::Anonymous
     } else if is_for_authorized(&directives) && !is_restricted {
@@ -180,8 +212,9 @@ pub fn admit<'a>(
         Audience::NotAuthorized
     };
     let is_stale_use_forced = (grace, outage_grace) != grace_periods(policy, &directives, false, has_life);
-    let terms = SharingTerms { audience, fetched_anonymously: anonymous && !is_own, is_stale_use_forced };
-    Ok(Shareable { query, head: head.clone(), lifetime, terms, vary, fetched_with })
+    let fetched_anonymously = query.visitor == Visitor::Anonymous;
+    let terms = SharingTerms { audience, fetched_anonymously, is_stale_use_forced };
+    Ok(Shareable { query, head: head.clone(), lifetime, terms, vary, fetched_with, marked: None })
 }
 
 /// Fails if the request identifies its visitor, and other visitors could be given the response. Otherwise
@@ -235,15 +268,13 @@ fn check_permission(query: &Query, head: &ResponseHead, directives: &Directives)
         ),
         (query.forbids_storing(), false, Reason::NoStore),
     ] {
-        if applies && !(setting && matches!(query.visitor, Visitor::Anonymous | Visitor::PerVisitor)) {
+        if applies && !(setting && query.visitor.is_told_apart_by_key()) {
             return Err(reason);
         }
         overruled |= applies;
     }
     // The value of a shared cookie may follow from a login, such as a member's language.
-    if head.headers.has(name::SET_COOKIE)
-        && !matches!(query.visitor, Visitor::Anonymous | Visitor::PerVisitor)
-    {
+    if head.headers.has(name::SET_COOKIE) && !query.visitor.is_told_apart_by_key() {
         return Err(Reason::SetCookie);
     }
     let tag_bytes =
@@ -313,7 +344,7 @@ fn why_no_lifetime(status: Status, directives: &Directives, is_explicit: bool, q
         Reason::ZeroLifetime
     } else if !has_default_lifetime(status) {
         Reason::Status
-    } else if matches!(query.visitor, Visitor::Anonymous | Visitor::PerVisitor) {
+    } else if query.visitor.is_told_apart_by_key() {
         Reason::NoLifetime
     } else if identity::has_credential(query.headers, query.policy) {
         Reason::Credential

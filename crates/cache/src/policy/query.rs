@@ -12,6 +12,7 @@ use super::identity::{self, CookieKind};
 use super::{Lifetime, Vary, authenticated, negotiation};
 use crate::Reason;
 use crate::key::{self, Key};
+use crate::logged_in::CredentialNames;
 
 /// The `User-Agent` of the requests that we make ourselves, or from which we remove the client's.
 pub const OWN_AGENT: &str = concat!("Forecourt/", env!("CARGO_PKG_VERSION"));
@@ -30,9 +31,19 @@ pub enum Visitor {
     Authorized,
     /// The key holds the cookies of `per_visitor`, so whatever is stored is for this visitor alone.
     PerVisitor,
+    /// The key holds the class or the person of a session, under `logged_in`.
+    InSession,
 }
 
-/// A request that the cache may answer. Only [`Query::new`] makes one.
+impl Visitor {
+    /// Whether the key says all that tells this visitor from others, so that the site's overrides can apply.
+    #[inline]
+    pub(crate) fn is_told_apart_by_key(self) -> bool {
+        matches!(self, Self::Anonymous | Self::PerVisitor | Self::InSession)
+    }
+}
+
+/// A request that the cache may answer. Only [`Query::new`] makes one, or [`crate::Cache::session_query`].
 #[non_exhaustive]
 pub struct Query<'a> {
     pub key: Cow<'a, Key>,
@@ -52,6 +63,26 @@ pub struct DetachedQuery {
 }
 
 impl DetachedQuery {
+    #[inline]
+    pub(crate) fn key(&self) -> &Key {
+        &self.key
+    }
+
+    pub(crate) fn forbids_fetching(&self) -> bool {
+        self.directives.is_some_and(|directives| directives.only_if_cached)
+    }
+
+    /// Like [`Self::attach`], for the session's copy that has this key.
+    #[inline]
+    pub(crate) fn for_session<'a>(
+        &self,
+        key: Key,
+        headers: &'a Headers,
+        policy: &'a CachePolicy,
+    ) -> Query<'a> {
+        Query { key: Cow::Owned(key), visitor: self.visitor, directives: self.directives, headers, policy }
+    }
+
     /// Makes the query whole again. `headers` and `policy` must be those from which it was made.
     #[inline]
     pub fn attach<'a>(&'a self, headers: &'a Headers, policy: &'a CachePolicy) -> Query<'a> {
@@ -76,18 +107,7 @@ impl<'a> Query<'a> {
         may_purge: impl FnOnce() -> bool,
     ) -> Result<Self, Reason> {
         let headers = &request.headers;
-        if !matches!(request.method, Method::Get | Method::Head) {
-            return Err(Reason::Method);
-        }
-        if policy.bypass {
-            return Err(Reason::Bypass);
-        }
-        if headers.has_any(&[name::IF_MATCH, name::IF_UNMODIFIED_SINCE]) {
-            return Err(Reason::Precondition);
-        }
-        if !policy.bypass_query.is_empty() && key::has_parameter(&request.target, &policy.bypass_query) {
-            return Err(Reason::BypassQuery);
-        }
+        check_request(request, policy)?;
         if policy.bypass_headers.iter().any(|name| headers.has(Name::new(name))) {
             return Err(Reason::BypassHeader);
         }
@@ -104,6 +124,41 @@ impl<'a> Query<'a> {
         let has_directives = headers.has(name::CACHE_CONTROL);
         let directives = has_directives.then(|| directives(headers, policy.obey_requests, may_purge));
         Ok(Self { visitor, key: Cow::Owned(key), directives, headers, policy })
+    }
+
+    /// The query of a request that would be anonymous without these credentials. `None` if it has any other reason to
+    /// bypass the cache.
+    pub(crate) fn apart_from(
+        credentials: &CredentialNames,
+        request: &'a Request,
+        scheme: Scheme,
+        policy: &'a CachePolicy,
+        may_purge: impl FnOnce() -> bool,
+    ) -> Option<Self> {
+        let headers = &request.headers;
+        check_request(request, policy).ok()?;
+        let is_personal_header = |name: Name| {
+            name == name::AUTHORIZATION
+                || identity::is_credential(name, policy)
+                || policy
+                    .bypass_headers
+                    .iter()
+                    .any(|listed| listed.as_bytes().eq_ignore_ascii_case(name.as_bytes()))
+        };
+        let is_further_cookie =
+            |name| !credentials.has_cookie(name) && CookieKind::of(name, policy).is_personal();
+        if policy.bypass_personal
+            || !policy.per_visitor.is_empty()
+            || headers.iter().any(|(name, _)| is_personal_header(name) && !credentials.has_header(name))
+            || cookies(headers).any(|cookie| is_further_cookie(cookie.name))
+        {
+            return None;
+        }
+        let key = Cow::Owned(Key::new(scheme, request.authority(), &request.target, &policy.ignore_query));
+        let directives = headers
+            .has(name::CACHE_CONTROL)
+            .then(|| Directives { max_stale: None, ..directives(headers, policy.obey_requests, may_purge) });
+        Some(Self { visitor: Visitor::InSession, key, directives, headers, policy })
     }
 
     /// Drops the query's borrows, and keeps what it has worked out.
@@ -207,6 +262,24 @@ impl<'a> Query<'a> {
     }
 }
 
+/// Fails if the request bypasses the cache, whoever has sent it.
+#[inline]
+fn check_request(request: &Request, policy: &CachePolicy) -> Result<(), Reason> {
+    if !matches!(request.method, Method::Get | Method::Head) {
+        return Err(Reason::Method);
+    }
+    if policy.bypass {
+        return Err(Reason::Bypass);
+    }
+    if request.headers.has_any(&[name::IF_MATCH, name::IF_UNMODIFIED_SINCE]) {
+        return Err(Reason::Precondition);
+    }
+    if !policy.bypass_query.is_empty() && key::has_parameter(&request.target, &policy.bypass_query) {
+        return Err(Reason::BypassQuery);
+    }
+    Ok(())
+}
+
 /// Whether the request has credentials, or a cookie that may stand for a login.
 pub fn is_personal(headers: &Headers, policy: &CachePolicy) -> bool {
     visitor(headers, policy) != Ok(Visitor::Anonymous)
@@ -303,7 +376,7 @@ fn keep_key_cookies(headers: &mut Headers, policy: &CachePolicy) {
     keep_cookies(headers, |name| policy.key_cookies.contains(name));
 }
 
-fn keep_cookies(headers: &mut Headers, is_kept: impl Fn(&[u8]) -> bool) {
+pub(crate) fn keep_cookies(headers: &mut Headers, is_kept: impl Fn(&[u8]) -> bool) {
     if !headers.has(name::COOKIE) {
         return;
     }

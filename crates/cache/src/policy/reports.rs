@@ -93,7 +93,7 @@ fn start_of(phrase: &[u8]) -> &[u8] {
     phrase[..phrase.len().min(MAX_PHRASE)].trim_ascii()
 }
 
-fn decode(phrase: &[u8]) -> String {
+pub(super) fn decode(phrase: &[u8]) -> String {
     syntax::printable(&url::percent_decode(phrase)).into_owned()
 }
 

@@ -3,7 +3,7 @@
 
 use forecourt_wire::{Headers, Name, name, syntax};
 
-use super::reports;
+use super::{reports, sharing};
 
 /// The limit on all tag fields of one response together. A response with more is not stored, because dropping
 /// some tags would lose purges.
@@ -46,6 +46,7 @@ pub fn is_for_cache(name: Name) -> bool {
         || name == COUNT
         || name == FETCHED_WITH
         || reports::FIELDS.contains(&name)
+        || sharing::FIELDS.contains(&name)
         || syntax::starts_with_ignore_case(name.as_bytes(), "X-LiteSpeed-")
 }
 

@@ -62,7 +62,11 @@ impl Vary<'_> {
         for name in syntax::list(self.0).map(Name::from_bytes).filter(|name| keyed().all(|own| own != *name))
         {
             if name == name::COOKIE {
-                all_cookies = !matches!(query.visitor, Visitor::Anonymous | Visitor::PerVisitor);
+                all_cookies = !query.visitor.is_told_apart_by_key();
+            } else if query.visitor == Visitor::InSession
+                && (name == name::AUTHORIZATION || super::is_credential(name, query.policy))
+            {
+                // The class in the key stands for the credentials.
             } else if name == name::ACCEPT_ENCODING {
                 push_line(&mut selector, name, b", ", [query.origin_coding().as_bytes()].into_iter());
             } else if name == name::ACCEPT_LANGUAGE {

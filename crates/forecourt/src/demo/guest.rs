@@ -1,4 +1,4 @@
-//! The demo's greeting, which is the one part of its pages that differs for each visitor. It is included by ESI.
+//! The demo's greeting, which differs for each visitor. It is included by ESI.
 
 use forecourt_wire::Request;
 use forecourt_wire::cookie::cookies;
@@ -14,12 +14,17 @@ pub fn cookie(request: &Request) -> String {
     }
 }
 
-/// The HTML that greets the visitor, or offers a seat to one without the cookie.
-pub fn greeting(request: &Request) -> String {
+/// The guest whom the request's cookie names.
+pub fn seated(request: &Request) -> Option<&'static str> {
     let is_seated = |name: &&str| {
         cookies(&request.headers).any(|cookie| cookie.pair == format!("guest={name}").as_bytes())
     };
-    match GUESTS.into_iter().find(is_seated) {
+    GUESTS.into_iter().find(is_seated)
+}
+
+/// The HTML that greets the visitor, or offers a seat to one without the cookie.
+pub fn greeting(request: &Request) -> String {
+    match seated(request) {
         Some(name) => format!("Welcome back, <b>{name}</b>. <a href=\"/sit\">Leave</a>"),
         None => {
             let links = GUESTS.map(|name| format!("<a href=\"/sit?as={name}\">{name}</a>"));

@@ -4,6 +4,7 @@ mod cellar;
 mod guest;
 mod origin;
 mod pantry;
+mod regulars;
 mod site;
 mod visitors;
 
@@ -70,6 +71,8 @@ Each of its pages takes a second to make. Things to try:
       seq 50 | xargs -P 50 -I@ curl -s http://{address}/soup | grep -o 'dish no. [0-9]*' | uniq -c
   Take a seat. The page still comes from the cache, with a greeting of your own in it:
       curl -si -b guest=Olive http://{address}/bread | grep -i 'cache-status\\|welcome'
+  Log in as three guests. The kitchen soon makes one page for all of them, and each gets it with their own name:
+      for name in Olive Basil Saffron; do curl -si -b guest=$name http://{address}/table | grep -io 'cache-status.*\\|is ready, [a-z]*'; done
   Press \"Cut the power\" on any page. The ones that you have seen stay up.
   Ask the slow cellar in the background, and fetch the answer from the Location that you get:
       curl -i -H 'Prefer: respond-async' 'http://{address}/cellar?for=soup'

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use forecourt_wire::{Clock, Method, Request, ResponseHead, Status};
 
-use super::{guest, pantry};
+use super::{guest, pantry, regulars};
 
 const COOKING_TIME: Duration = Duration::from_secs(1);
 const POWER_CUT_MILLIS: u64 = 60_000;
@@ -76,8 +76,23 @@ impl Kitchen {
                 let fields = [("Content-Type", "text/plain; charset=utf-8"), ("Cache-Control", "max-age=20")];
                 (head(200, &fields), super::cellar::recommend(&request.target).into())
             }
+            (_, regulars::PATH) => self.lay_table(request),
             _ => self.cook(path),
         }
+    }
+
+    fn lay_table(&self, request: &Request) -> (ResponseHead, String) {
+        let Some(guest) = guest::seated(request) else {
+            let text = "<p>This page is for logged-in visitors. Take a seat first.</p>";
+            return (html(403, "no-store"), self.page(regulars::TITLE, text));
+        };
+        if let Some(head) = regulars::session(request, guest) {
+            return (head, String::new());
+        }
+        std::thread::sleep(COOKING_TIME);
+        let mut head = html(200, "private, no-store");
+        let content = regulars::content(request, guest, &mut head);
+        (head, self.page(regulars::TITLE, &content))
     }
 
     fn cook(&self, path: &str) -> (ResponseHead, String) {
@@ -91,8 +106,10 @@ impl Kitchen {
             ("/", _) => {
                 let special =
                     card(&["/today", "Today’s special", "Made for you alone, so never cached.", ""]);
+                let table =
+                    card(&[regulars::PATH, regulars::TITLE, "For seated guests, who share one copy.", ""]);
                 let cards: String = RECIPES.iter().map(card).collect();
-                let content = format!("<ul>{cards}{special}</ul>{}", include_str!("front.html"));
+                let content = format!("<ul>{cards}{special}{table}</ul>{}", include_str!("front.html"));
                 (html(200, CACHEABLE), "Good things take time", content)
             }
             ("/today", _) => {

@@ -47,6 +47,7 @@ mod jobs;
 mod keeper;
 mod large_files;
 mod log_command;
+mod logged_in;
 mod mounts;
 mod multiplexed_bodies;
 mod multiplexed_connections;

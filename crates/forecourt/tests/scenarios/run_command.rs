@@ -106,6 +106,12 @@ fn the_demo_says_what_to_try_and_serves_its_site_through_the_cache() {
     let greeted = demo.get(get("/bread").cookie(cookie));
     assert!(greeted.assert_hit().text().contains("Welcome back, <b>Olive</b>"));
     assert!(demo.get("/bread").assert_hit().text().contains("Take a seat"));
+    let at_table = |name: &str| demo.get(get("/table").cookie(&format!("guest={name}")));
+    for name in ["Olive", "Basil", "Saffron"] {
+        assert!(at_table(name).text().contains(&format!("is ready, {name}.")));
+    }
+    assert!(at_table("Saffron").assert_hit().text().contains("Welcome back, <b>Saffron</b>"));
+    demo.get("/table").assert_status(403);
     let job = demo.get(get("/cellar?for=soup").later()).job();
     assert!(demo.get(job).text().contains("sherry"));
     folder.run(&format!("explain http://{}/bread", demo.address())).assert_prints("the demo: ");

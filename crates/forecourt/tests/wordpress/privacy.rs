@@ -10,6 +10,7 @@ use crate::site::Site;
 fn what_was_made_for_one_visitor_reaches_no_other() {
     let site = Site::start();
     the_editors_pages(&site);
+    static_files_cost_an_editor_no_php(&site);
     the_unlocked_post(&site);
     only_real_logins_are_confirmed(&site);
     the_commenters_address_and_unapproved_comment(&site);
@@ -37,6 +38,20 @@ fn the_editors_pages(site: &Site) {
     let reply = site.visitor().send(get(drafts).header("Authorization", &format!("Basic {credentials}")));
     assert!(reply.text().contains("Unfinished"));
     assert!(!site.visitor().get(drafts).text().contains("Unfinished"));
+}
+
+/// They are files under `root`, which are sent whoever asks. So WordPress needs no `cache.anonymous_first`.
+fn static_files_cost_an_editor_no_php(site: &Site) {
+    let mut editor = site.visitor().logged_in();
+    let page = editor.get("/").assert_reason("bypass-cookie").text();
+    let files =
+        regex::Regex::new(r#"/wp-(includes|content|admin)/[^"'\s?)\\]+\.(css|js|woff2|png|jpg|webp|svg)\b"#)
+            .unwrap();
+    let named: Vec<_> = files.find_iter(&page).map(|found| found.as_str()).collect();
+    assert!(named.iter().any(|path| path.contains("admin-bar")), "{named:?}");
+    for path in named {
+        editor.get(path).assert_status(200).assert_reason("file");
+    }
 }
 
 fn only_real_logins_are_confirmed(site: &Site) {

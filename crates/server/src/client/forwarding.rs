@@ -17,6 +17,18 @@ const PROXY_ONLY: [&str; 6] =
 /// client wrote them. The first is the cache's mark on a request that has passed `forward_auth`.
 const NEVER_PASSED: [&str; 5] =
     ["forecourt-auth-identity", "proxy", "x-lscache", "x-original-url", "x-rewrite-url"];
+/// Headers that are never passed on either, because only Forecourt and the application may speak of sessions.
+const ABOUT_SESSIONS: [&str; 9] = [
+    "forecourt-login",
+    "forecourt-share",
+    "forecourt-session",
+    "forecourt-session-tags",
+    "forecourt-values",
+    "forecourt-audience",
+    "forecourt-markers",
+    "forecourt-except",
+    "forecourt-personal",
+];
 
 /// The `Host` for an HTTP/1.0 request that has none, as is usual for health checks. Many origins refuse an empty one.
 const DEFAULT_HOST: &[u8] = b"localhost";
@@ -37,7 +49,10 @@ impl ClientInfo {
     pub(super) fn may_pass(&self, name: &[u8]) -> bool {
         // No proxy spells its own fields with an underscore.
         let is_peers_word = || self.peer.is_trusted && !name.contains(&b'_');
-        !is_among(&NEVER_PASSED, name) && (!is_among(&PROXY_ONLY, name) || is_peers_word())
+        let is_about_sessions = matches!(name, [b'F' | b'f', ..]) && is_among(&ABOUT_SESSIONS, name);
+        !is_about_sessions
+            && !is_among(&NEVER_PASSED, name)
+            && (!is_among(&PROXY_ONLY, name) || is_peers_word())
     }
 
     /// Adds `X-Forwarded-*`, `X-Real-IP`, `Via` and the headers that announce our capabilities.

@@ -111,6 +111,7 @@ impl Explainer<'_> {
             Visitor::Authorized => {
                 ("It has credentials, so only what is `public` is cached for it.".into(), &[])
             }
+            Visitor::InSession => ("It is logged in.".into(), &["cache.logged_in"]),
             Visitor::PerVisitor => ("This visitor has a copy of their own.".into(), &["cache.per_visitor"]),
         };
         let mut causes = self.fields(query.headers, &[name::COOKIE, name::AUTHORIZATION]);
@@ -123,7 +124,7 @@ impl Explainer<'_> {
         }
     }
 
-    fn add_key(&mut self, query: &Query, request: &Request) {
+    pub(super) fn add_key(&mut self, query: &Query, request: &Request) {
         let parts = query.key.parts();
         let key = format!("{}://{}{}", parts.scheme().as_str(), parts.authority(), parts.target());
         let key = redacted(key.as_bytes(), Some(self.site));
@@ -132,7 +133,7 @@ impl Explainer<'_> {
         self.report.key = Some(key);
     }
 
-    fn add_lookup(&mut self, query: &Query, found: &Inspection) {
+    pub(super) fn add_lookup(&mut self, query: &Query, found: &Inspection) {
         let place = if found.is_only_on_disk { "on disk" } else { "in memory" };
         let (text, causes) = match found.reason {
             None => (format!("A fresh copy is {place}."), Vec::new()),
@@ -225,7 +226,7 @@ impl Explainer<'_> {
     }
 
     /// Explains the variant, lifetime and tags of a response that is stored, or would be.
-    fn add_copy(
+    pub(super) fn add_copy(
         &mut self,
         task: &Task,
         query: &Query,
@@ -262,13 +263,23 @@ impl Explainer<'_> {
         if causes.is_empty() {
             causes = self.fields(&head.headers, &[name::LAST_MODIFIED]);
         }
-        causes.extend(decisive_settings(task, head, asked).filter_map(|key| self.setting(key)));
+        if query.visitor == Visitor::InSession {
+            causes.extend(
+                ["cache.ttl", "cache.min_ttl", "cache.default_ttl"]
+                    .iter()
+                    .filter_map(|key| self.setting(key)),
+            );
+        } else {
+            causes.extend(decisive_settings(task, head, asked).filter_map(|key| self.setting(key)));
+        }
         self.add("lifetime", text, causes);
         self.report.lifetime =
             Some(CopyLifetime { fresh, age, grace: life.grace, outage_grace: life.outage_grace });
         self.add_dependencies(head);
         self.add_tags(head);
-        self.add_upkeep(task);
+        if query.visitor != Visitor::InSession {
+            self.add_upkeep(task);
+        }
     }
 
     fn add_tags(&mut self, head: &ResponseHead) {

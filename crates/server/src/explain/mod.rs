@@ -2,6 +2,7 @@
 
 mod caching;
 mod dependencies;
+mod logged_in;
 mod queue;
 mod routing;
 
@@ -47,6 +48,12 @@ pub struct Explanation {
     /// The seconds from the page's render after which time itself changes it.
     #[serde(default)]
     pub time_limit: Option<u64>,
+    /// Under `cache.logged_in`, the ID of the visitor's class.
+    #[serde(default)]
+    pub class: Option<String>,
+    /// Why the view is personal, if the application says so.
+    #[serde(default)]
+    pub personal: Option<String>,
     pub steps: Vec<ExplainStep>,
     /// The response's headers, without secrets.
     pub headers: Vec<(String, String)>,
@@ -158,7 +165,12 @@ impl Explainer<'_> {
     async fn add_action(&mut self, task: &Task<'_>, action: Action) {
         match action {
             Action::Cache(query) => self.add_caching(task, &task.attach(&query)).await,
-            Action::Pass(reason) => self.add_bypass(task, reason),
+            Action::Pass(reason) => {
+                self.add_why_no_login(task, reason);
+                self.add_bypass(task, reason);
+            }
+            Action::AnonymousFirst(first) => Box::pin(self.add_anonymous_first(task, *first)).await,
+            Action::LoggedIn(request) => Box::pin(self.add_logged_in(task, &request)).await,
             Action::Local => self.report.conclude_with(&local::answer(task).await, Some(self.site)),
             Action::Shell => {
                 let text = "This visitor gets the page that strangers get, if that is a 200.";
@@ -220,7 +232,8 @@ impl Explanation {
             let value = secrets::field(name, value, site.map(|site| &site.secret_query));
             (syntax::printable(name.as_bytes()).into_owned(), value)
         };
-        (self.status, self.headers) = (Some(head.status.0), head.headers.iter().map(field).collect());
+        let shown = head.headers.iter().filter(|(name, _)| !policy::sharing::FIELDS.contains(name));
+        (self.status, self.headers) = (Some(head.status.0), shown.map(field).collect());
     }
 }
 

@@ -23,7 +23,7 @@ use forecourt_wire::{Request, Version, name};
 use close_probe::CloseProbe;
 
 use crate::client::{ClientInfo, Peer};
-use crate::pipeline::{Hit, Pending, Pipeline};
+use crate::pipeline::{Hit, HitSource, Pending, Pipeline};
 use crate::slot::{ConnectionSlot, LAST_CALL};
 
 /// A longer hit takes the full path, which logs how much of it was really sent.
@@ -268,6 +268,8 @@ fn send_hit(writer: &mut Writer, hit: Hit, version: Version, keep_alive: bool) -
     match (in_memory, hit.body) {
         (_, None) => {}
         (Some(bytes), _) if writer.gather(bytes) => {}
+        // The connection's buffer counts against `memory` while a slow client holds it.
+        (Some(bytes), _) if hit.source == HitSource::Filled => writer.buffer().extend_from_slice(bytes),
         (_, Some(OpenBody::Memory(bytes))) => {
             return Some(Parse::Event(IoEvent::SendBytes(bytes.clone(), keep_alive)));
         }

@@ -1,14 +1,16 @@
 //! The step after the guards: deciding what to do with a request, and on the full path doing it.
 //!
-//! The fast path serves only [`Action::Cache`] and [`Action::Local`]. A new kind of action therefore takes the full
+//! The fast path serves only the kinds of action that it names. A new kind of action therefore takes the full
 //! path until somebody teaches the fast path about it.
 
-use forecourt_cache::policy::{DetachedQuery, Query};
+use forecourt_cache::policy::{DetachedQuery, Query, Visitor};
 use forecourt_cache::{LookupMode, Reason};
 use forecourt_config::Site;
 use forecourt_runtime::Body;
 use forecourt_wire::{Request, name};
 
+use super::anonymous_first::{self, StrangerFirst};
+use super::logged_in::{self, LoggedInRequest};
 use super::resolve::{Responder, Route};
 use super::{Task, cached, esi, local, mount, pass, pooling, writes};
 use crate::client::ClientInfo;
@@ -27,6 +29,10 @@ pub enum Action {
     Local,
     /// Try to give a logged-in visitor the page that anonymous visitors get (`cache.shell`).
     Shell,
+    /// Try to give a logged-in visitor the file that strangers get (`cache.anonymous_first`).
+    AnonymousFirst(Box<StrangerFirst>),
+    /// Give a logged-in visitor the copy of their class (`cache.logged_in`).
+    LoggedIn(Box<LoggedInRequest>),
     /// Look the request up in the cache, and fetch it on a miss.
     Cache(DetachedQuery),
     /// Send the request to the origin, past the cache, for this reason.
@@ -98,9 +104,20 @@ pub fn cache_or_pass(task: &Task, body: Option<&Body>) -> Action {
     match task.query() {
         Ok(_) if task.request.headers.has(name::UPGRADE) => Action::Pass(Reason::Upgrade),
         Ok(_) if has_content(body) => Action::Pass(Reason::RequestBody),
-        Ok(query) => Action::Cache(query.detach()),
-        Err(reason) => Action::Pass(reason),
+        Ok(query) if query.visitor == Visitor::Anonymous => Action::Cache(query.detach()),
+        Ok(query) => for_personal(task, body, Action::Cache(query.detach())),
+        Err(reason) => for_personal(task, body, Action::Pass(reason)),
     }
+}
+
+/// The action for a request that may be a logged-in visitor's. `usual` is what it would be without the settings for those.
+#[inline(never)]
+fn for_personal(task: &Task, body: Option<&Body>, usual: Action) -> Action {
+    // A job's result is written to disk, and so must not come from a class's copy.
+    if has_content(body) || task.request.headers.has(name::UPGRADE) || task.job.is_some() {
+        return usual;
+    }
+    anonymous_first::decide(task, logged_in::decide(task, usual))
 }
 
 /// The query of a job's request, if the cache may answer that request.
@@ -114,6 +131,8 @@ pub async fn answer(task: &Task<'_>, action: &Action, body: Option<Body>) -> Res
         Action::Cache(query) => cached::answer(task, &task.attach(query), LookupMode::Normal).await,
         Action::Pass(reason) if task.site.writes.is_empty() => pass::pass(task, body, *reason).await,
         Action::Pass(reason) => Box::pin(writes::pass_observed(task, body, *reason)).await,
+        Action::AnonymousFirst(first) => Box::pin(anonymous_first::answer(task, first)).await,
+        Action::LoggedIn(request) => Box::pin(logged_in::answer(task, request)).await,
         Action::Local => Box::pin(local::answer(task)).await,
         Action::Shell => match Box::pin(esi::shell(task)).await {
             Some(shell) => shell,

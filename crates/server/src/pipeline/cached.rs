@@ -15,12 +15,12 @@ use forecourt_wire::{ResponseHead, Status, name};
 use super::fetch::{self, Fetched};
 use super::standing::Standing;
 use super::{Task, assets, deliver, large, origin, pass, refresh};
-use crate::response::Response;
+use crate::response::{Recipients, Response};
 
 /// After waiting for other requests this often, a request fetches for itself.
-const MAX_WAITS: usize = 4;
+pub(super) const MAX_WAITS: usize = 4;
 /// A copy can vanish between being found and being read. After this many rounds, the cache is left out.
-const MAX_ROUNDS: usize = 8;
+pub(super) const MAX_ROUNDS: usize = 8;
 
 /// The result of one round: a response, or the mode in which to look again.
 type Round = ControlFlow<Response, LookupMode>;
@@ -134,13 +134,21 @@ async fn answer_with(task: &Task<'_>, query: &Query<'_>, fetched: Fetched, miss:
 }
 
 /// The stale copy, if it may stand in for an origin that has failed.
-fn outage_copy(task: &Task, miss: Miss) -> Option<Arc<Entry>> {
+pub(super) fn outage_copy(task: &Task, miss: Miss) -> Option<Arc<Entry>> {
     miss.stale.filter(|stale| task.shared().cache.covers_outage(stale))
 }
 
 /// Delivers an entry. If its body has vanished, the request is looked up again.
 async fn serve(task: &Task<'_>, entry: Arc<Entry>, source: ServedFrom, reason: Option<Reason>) -> Round {
-    Box::pin(deliver::deliver(task, entry, source, reason)).await.map_or(Continue(LookupMode::Normal), Break)
+    let is_for_everybody = task.rules.cache.anonymous_first && entry.is_for_everybody();
+    let Some(mut response) = Box::pin(deliver::deliver(task, entry, source, reason)).await else {
+        return Continue(LookupMode::Normal);
+    };
+    // A response without a lifetime is not the entry's, but an error page or a range from the origin.
+    if is_for_everybody && response.cache_status.ttl.is_some() {
+        response.recipients = Recipients::Everybody;
+    }
+    Break(response)
 }
 
 /// Whether a response with this status may need the parameters of `ignore_query` put back into its `Location`.
@@ -150,7 +158,7 @@ pub fn may_restore_parameters(task: &Task, status: Status) -> bool {
 }
 
 /// The origin never saw the ignored parameters, so a redirect within the site would lose them.
-fn restore_parameters(task: &Task, head: &mut ResponseHead) {
+pub(super) fn restore_parameters(task: &Task, head: &mut ResponseHead) {
     if !may_restore_parameters(task, head.status) {
         return;
     }

@@ -8,7 +8,8 @@ use super::Task;
 use crate::jobs;
 use crate::response::head::FieldList;
 
-/// Edits a response's head. `is_personal_page` is set for an ESI page that has a fragment of this visitor's own.
+/// Edits a response's head. `is_personal_page` is set for a copy of the visitor's class, and for an ESI page that has a
+/// fragment of this visitor's own.
 #[inline]
 pub fn edit_head(
     task: &Task,

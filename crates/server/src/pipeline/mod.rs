@@ -10,6 +10,7 @@
 
 pub mod action;
 mod addresses;
+pub mod anonymous_first;
 pub mod assets;
 pub mod cached;
 pub mod challenge;
@@ -23,6 +24,7 @@ mod large;
 mod learn;
 mod listing;
 pub mod local;
+pub mod logged_in;
 pub mod loop_state;
 mod mount;
 pub mod origin;
@@ -49,7 +51,7 @@ use forecourt_runtime::{Body, BodyLimits};
 use forecourt_upstream::{Connections, Pool};
 use forecourt_wire::{Request, ResponseHead, Status, name};
 
-pub use fast_path::Hit;
+pub use fast_path::{Hit, HitSource};
 pub use task::{HasLeft, Task};
 
 use action::Action;
@@ -61,7 +63,7 @@ use crate::error_log;
 use crate::files::OpenFileCache;
 use crate::guards::{Denial, GuardProof, ServiceAccess, Verdict};
 use crate::insight::{Counters, OriginWait};
-use crate::response::{HttpError, Response, cors};
+use crate::response::{HttpError, Recipients, Response, cors};
 use crate::shared::Shared;
 use crate::view_counts::ViewCounter;
 
@@ -172,11 +174,11 @@ impl Pipeline {
             return Response { wait: Some(wait), ..Box::pin(hand_over::follow(&task, response)).await };
         }
 
-        let mut is_personal_page = false;
+        let mut is_personal_page = response.recipients == Recipients::OneVisitor;
         if response.markup.is_some() && !client.is_fragment {
             response = Box::pin(esi::assemble(&task, response)).await;
             // A site's own headers cannot make a personal page public.
-            is_personal_page = response.head.headers.lists(name::CACHE_CONTROL, "private");
+            is_personal_page |= response.head.headers.lists(name::CACHE_CONTROL, "private");
         }
         let Response { head, cache_status, .. } = &mut response;
         finish::count_view(

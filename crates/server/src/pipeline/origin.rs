@@ -5,8 +5,9 @@
 
 use std::task::Context;
 
+use forecourt_cache::policy::sharing::{self, SharingReport};
 use forecourt_cache::policy::{self, authenticated, tags};
-use forecourt_cache::{CacheStatus, FetchPermit, Forward, Reason};
+use forecourt_cache::{CacheStatus, FetchPermit, Forward, PurgeCause, Reason};
 use forecourt_config::strip_minify_mark;
 use forecourt_runtime::{Body, Fault};
 use forecourt_upstream::{Error, OriginRequest, OriginResponse, PoolRefusal};
@@ -14,17 +15,40 @@ use forecourt_wire::{Request, ResponseHead, Status, hand_over, name};
 
 use super::resolve::Responder;
 use super::standing::{self, Standing};
-use super::{Task, addresses, challenge, esi, mount, pooling, purging, script};
+use super::{Task, addresses, challenge, esi, logged_in, mount, pooling, purging, script};
 use crate::evidence::LOGIN;
 use crate::purge;
 use crate::response::{Response, with_date};
 
 /// Sends `request` to the task's origin. `permit` is given if other requests may be waiting for the response.
-pub async fn ask(
+pub fn ask(
+    task: &Task<'_>,
+    request: &mut Request,
+    body: Option<Body>,
+    permit: Option<&FetchPermit>,
+) -> impl Future<Output = Result<OriginResponse, Error>> {
+    exchange(task, request, body, permit, None)
+}
+
+/// Like [`ask`], for a request with `Forecourt-Share`. It also returns what the response has said about sharing.
+pub async fn ask_to_share(
+    task: &Task<'_>,
+    request: &mut Request,
+    permit: Option<&FetchPermit>,
+) -> Result<(OriginResponse, Box<SharingReport>), Error> {
+    let mut report = None;
+    // An early hint could hold a marker, which is not known until the final head.
+    let task = Task { on_interim: &drop, ..*task };
+    let answer = exchange(&task, request, None, permit, Some(&mut report)).await?;
+    Ok((answer, report.unwrap_or_default()))
+}
+
+async fn exchange(
     task: &Task<'_>,
     request: &mut Request,
     mut body: Option<Body>,
     permit: Option<&FetchPermit>,
+    wanted_report: Option<&mut Option<Box<SharingReport>>>,
 ) -> Result<OriginResponse, Error> {
     let Task { client, rules, route, .. } = *task;
     let mount = if let Responder::Mount(mount, _) = &route.responder { Some(mount) } else { None };
@@ -77,7 +101,23 @@ pub async fn ask(
     let head = &mut answer.head;
     if head.headers.has(LOGIN) {
         standing::learn_logins(task, &request.headers, head);
+        if mount.is_none() {
+            logged_in::learn_credentials(task, head);
+        }
         head.headers.remove(LOGIN);
+    }
+    if mount.is_some() {
+        head.headers.remove_all(&sharing::FIELDS);
+    }
+    let sharing_report = SharingReport::take(&mut head.headers);
+    if let Some(wanted) = wanted_report {
+        *wanted = sharing_report;
+    }
+    if (head.status.0 == 401 || head.headers.has(name::SET_COOKIE)) && !client.is_dry_run {
+        let notices = logged_in::end_sessions(task, head);
+        if !notices.is_empty() {
+            Box::pin(purging::apply_or_warn(task, notices, PurgeCause::new("a logout"))).await;
+        }
     }
     if let Some(job) = task.job {
         job.note(head, task.shared().clock.now());

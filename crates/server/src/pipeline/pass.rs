@@ -58,11 +58,7 @@ pub fn to_client(
     cache_status: CacheStatus,
     asked_for_whole: bool,
 ) -> Response {
-    learn::cookies(task, &answer.head.headers);
-    if answer.head.headers.has(name::SET_COOKIE) {
-        standing::learn_sessions(task, &answer.head);
-    }
-    pooling::set_sticky_cookie(task, &mut answer);
+    handle_cookies(task, &mut answer);
     let OriginResponse { mut head, mut body, tunnel, .. } = answer;
     if hand_over::is_asked_in(&head.headers) {
         head.headers.retain(|name, _| !tags::is_for_cache(name) || name == tags::COUNT);
@@ -74,8 +70,7 @@ pub fn to_client(
     if !is_unbuffered && !has_markup {
         body = pooling::read_ahead(task, &head, body);
     }
-    // The name of the item stays until the view is counted.
-    head.headers.retain(|name, _| !tags::is_for_cache(name) || name == tags::COUNT);
+    remove_cache_fields(&mut head);
     if has_markup || task.client.is_fragment {
         return Response {
             markup: has_markup.then_some(Markup::Unread),
@@ -99,6 +94,22 @@ pub fn to_client(
     }
     let tunnel = tunnel.and_then(|origin| Some((origin, task.pool()?.plan().stream_timeout)));
     Response { tunnel, ..Response::new(head, body, cache_status) }
+}
+
+/// Learns the cookies that a response gives to its client, and adds the pool's sticky cookie.
+#[inline]
+pub fn handle_cookies(task: &Task, answer: &mut OriginResponse) {
+    learn::cookies(task, &answer.head.headers);
+    if answer.head.headers.has(name::SET_COOKIE) {
+        standing::learn_sessions(task, &answer.head);
+    }
+    pooling::set_sticky_cookie(task, answer);
+}
+
+/// Removes the headers that are meant only for the cache. The name of the item stays until the view is counted.
+#[inline]
+pub fn remove_cache_fields(head: &mut ResponseHead) {
+    head.headers.retain(|name, _| !tags::is_for_cache(name) || name == tags::COUNT);
 }
 
 /// Unpacks text that the origin sent as gzip, if this client does not accept gzip.

@@ -111,6 +111,12 @@ impl<'a> Head<'a> {
         Self { coding, offers_ranges: coding.is_none() && self.status == Status::OK, ..self }
     }
 
+    /// The head for a page that is joined for one visitor, and so has no ranges.
+    #[inline]
+    pub fn joined(self, coding: Option<Coding>) -> Self {
+        Self { coding, ..self }
+    }
+
     #[inline]
     pub fn write(&self, fields: &mut impl FieldList) {
         fields.add_lines(self.lines);

@@ -38,8 +38,19 @@ pub struct Response {
     pub(crate) tunnel: Option<(Box<Reader>, Duration)>,
     /// Set while the response is an ESI template that has yet to be assembled.
     pub(crate) markup: Option<Markup>,
+    pub(crate) recipients: Recipients,
     /// How long the client waited for an origin.
     pub(crate) wait: Option<OriginWait>,
+}
+
+/// What the pipeline knows about who may see a [`Response`], beyond what its headers say.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Recipients {
+    Unknown,
+    /// It is a stranger's response that logged-in visitors may be given too.
+    Everybody,
+    /// It is for one logged-in visitor, and no header that the site sets can make it public.
+    OneVisitor,
 }
 
 /// Where the ESI template of a [`Response`] is.
@@ -52,7 +63,15 @@ pub enum Markup {
 
 impl Response {
     pub(crate) fn new(head: ResponseHead, body: Body, cache_status: CacheStatus) -> Self {
-        Self { head, body, cache_status, tunnel: None, markup: None, wait: None }
+        Self {
+            head,
+            body,
+            cache_status,
+            tunnel: None,
+            markup: None,
+            recipients: Recipients::Unknown,
+            wait: None,
+        }
     }
 
     pub(crate) fn redirect(status: Status, location: &str) -> Self {

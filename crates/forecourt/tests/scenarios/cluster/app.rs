@@ -1,10 +1,12 @@
 //! An origin that answers by itself. Every page shows the edition, is fresh for an hour, and has its path as a tag.
+//! Logged-in visitors share theirs.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use crate::harness::{Answer, Exchange, Origin, answer, ok};
+use crate::logged_in::{ANN, BOB, ordinary};
 
 pub struct App(Arc<State>);
 
@@ -49,6 +51,17 @@ impl App {
 impl State {
     /// The validator never changes, as with a page whose portlets were edited. `Announce` asks for a header in return.
     fn answer(&self, exchange: &Exchange) -> Answer {
+        let person =
+            [ANN, BOB].into_iter().find(|person| exchange.header("Cookie") == Some(&person.cookie()));
+        if let Some(person) = person.filter(|_| exchange.header("Announce").is_none()) {
+            return match exchange.header("Forecourt-Share") {
+                Some("session") => person.session(),
+                Some(_) => person
+                    .class_page(&format!("{} {{}}", self.edition.load(SeqCst)))
+                    .cache_control("max-age=3600"),
+                None => ordinary(&format!("{}'s", person.name)),
+            };
+        }
         let page = match exchange.header("If-None-Match") {
             _ if self.is_failing.load(SeqCst) => return answer(503, "down"),
             Some(_) => answer(304, ""),

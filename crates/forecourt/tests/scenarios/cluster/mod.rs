@@ -7,6 +7,7 @@ mod certificates;
 mod clock;
 mod fixture;
 mod front;
+mod logged_in;
 mod losses;
 mod passes;
 mod purges;

@@ -210,7 +210,7 @@ fn fragment_head(entry: &Entry) -> ResponseHead {
 }
 
 /// Reads a whole body into memory, or returns the body intact if it is too large.
-async fn read_all(mut body: Body) -> Result<Result<Bytes, Body>, Fault> {
+pub async fn read_all(mut body: Body) -> Result<Result<Bytes, Body>, Fault> {
     if body.length().is_some_and(|length| length > MAX_SOURCE as u64) {
         return Ok(Err(body));
     }

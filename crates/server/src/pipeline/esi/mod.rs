@@ -8,7 +8,7 @@ mod markup;
 mod page;
 mod shell;
 
-pub use markup::{deliver_parsed, is_html, mark_template};
+pub use markup::{deliver_parsed, is_html, mark_template, read_all};
 pub use page::assemble;
 pub use shell::{shell, wants_shell};
 
