@@ -58,7 +58,7 @@ def main() -> int:
         _check_growth(usage, checker)
     if "panicked" in (folder / "log").read_text(errors="replace"):
         checker.fail("panics", "see the log")
-    for what in (*PROTOCOLS, "hits", "purges acknowledged"):
+    for what in (*PROTOCOLS, "hits", "logged-in hits", "purges acknowledged"):
         if arguments.visitors and not checker.counts[what]:
             checker.fail("nothing to judge", f"no {what}")
     return _report(checker, folder)

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from soak import sharing
 from soak.clients import Reply, Request
-from soak.content import ANONYMOUS, PAGES, page_of, stamp_of
+from soak.content import ANONYMOUS, MEMBERS, PAGES, page_of, stamp_of
 
 # How many examples are kept of each kind of failure.
 MAX_EXAMPLES = 5
@@ -25,8 +26,8 @@ MAX_SHARE_LOST = 0.25
 class Checker:
     """The expectations and the results of one run, shared by all threads."""
 
-    # For each page, the newest version whose purge has been acknowledged.
-    purged: list[int] = field(default_factory=lambda: [0] * PAGES)
+    # For each page and each member's profile, the newest version whose purge has been acknowledged.
+    purged: list[int] = field(default_factory=lambda: [0] * (PAGES + MEMBERS))
     counts: Counter[str] = field(default_factory=Counter)
     failures: Counter[str] = field(default_factory=Counter)
     examples: list[str] = field(default_factory=list)
@@ -37,11 +38,17 @@ class Checker:
     _last_kill: float = -math.inf
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def check(self, request: Request, least_version: int, reply: Reply) -> None:
-        """Checks a 200 response. `least_version` is what `floor` gave before it was requested."""
-        stamp = stamp_of(_decoded(reply))
-        user = request.headers.get("cookie", "").partition("user=")[2]
+    def check(
+        self, request: Request, least_version: int, reply: Reply, least_profile: int = 0
+    ) -> None:
+        """Checks a 200 response against what `floors` gave before it was requested."""
+        body, user = _decoded(reply), _user_of(request)
         owner = user if user and request.path.startswith(("/forced/", "/mixed/")) else ANONYMOUS
+        if user and sharing.is_shared(request.path):
+            body, _, signature = body.rpartition(sharing.SIGNATURE)
+            self._check_member(request, signature, least_profile, reply)
+            owner = sharing.owner_of(request.path, user)
+        stamp = stamp_of(body)
         if stamp is None or stamp.path != request.path:
             self.fail("wrong bytes", f"{request} {reply.headers} {reply.body[:120]!r}")
         elif stamp.owner != owner:
@@ -50,9 +57,20 @@ class Checker:
             self.fail("purged pages", f"{request} {stamp} after {least_version} {reply.headers}")
         self.count("hits" if "; hit" in reply.headers["cache-status"] else "not hits")
 
-    def floor(self, request: Request) -> int:
-        """The oldest version of this page that may be served, given the purges so far."""
-        return self.purged[page_of(request.path)]
+    def _check_member(self, request: Request, signature: bytes, least: int, reply: Reply) -> None:
+        name, _, profile = signature.decode(errors="replace").partition(" ")
+        if name != _user_of(request) or "private" not in reply.headers["cache-control"]:
+            self.fail("someone else's page", f"{request} {signature[:80]!r} {reply.headers}")
+        elif int(profile) < least:
+            self.fail("purged sessions", f"{request} {profile} after {least} {reply.headers}")
+        if "; hit" in reply.headers["cache-status"]:
+            self.count("logged-in hits")
+
+    def floors(self, request: Request) -> tuple[int, int]:
+        """The oldest versions of the page and of its visitor's profile that may be served now."""
+        user = _user_of(request)
+        profile = self.purged[sharing.profile_of(user)] if user else 0
+        return self.purged[page_of(request.path)], profile
 
     def check_range(self, what: str, expected: bytes, reply: Reply) -> None:
         if reply.headers[":status"] != "206":
@@ -124,6 +142,10 @@ class Checker:
             self.failures[kind] += 1
             if self.failures[kind] <= MAX_EXAMPLES:
                 self.examples.append(f"{time.strftime('%T')} {self.during}: {kind}: {example}")
+
+
+def _user_of(request: Request) -> str:
+    return request.headers.get("cookie", "").partition("user=")[2]
 
 
 def _decoded(reply: Reply) -> bytes:

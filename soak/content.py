@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 
 PAGES = 300
+MEMBERS = 20
 # These sizes cover bodies in memory, files for sendfile, and those too long for the fast path.
 SIZES = (200, 5_000, 40_000, 90_000, 400_000)
 ANONYMOUS = "-"
@@ -18,6 +19,8 @@ CACHE_CONTROL = {
     "forced": "private",
     # This kind is shared unless the visitor is logged in.
     "mixed": "max-age=3600",
+    # Logged-in visitors share this kind with their team.
+    "shared": "max-age=3600",
 }
 KINDS = list(CACHE_CONTROL)
 

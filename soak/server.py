@@ -59,6 +59,10 @@ path = "/forced/"
 cache = {{ ignore_private = true, min_ttl = "1h" }}
 
 [[site.route]]
+path = "/shared/"
+cache = {{ logged_in = "shared", bypass_cookies = "user" }}
+
+[[site.route]]
 path = "/probe/date"
 respond = {{ status = 200 }}
 

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from http.client import HTTPConnection
 
+from soak import sharing
 from soak.checker import Checker
 from soak.clients import (
     ADDRESS,
@@ -17,7 +18,7 @@ from soak.clients import (
     Ports,
     Request,
 )
-from soak.content import KINDS, PAGES, TAGS
+from soak.content import KINDS, MEMBERS, PAGES, TAGS
 
 BATCH = 6
 # On average, a reader reconnects after this many batches.
@@ -30,7 +31,7 @@ def visit(protocol: str, ports: Ports, checker: Checker, seed: str, done: thread
     connection: Connection | None = None
     while not done.is_set():
         requests = [_random_request(rng) for _ in range(BATCH)]
-        floors, began = [checker.floor(request) for request in requests], time.monotonic()
+        floors, began = [checker.floors(request) for request in requests], time.monotonic()
         # Like a browser, it tries a new connection if one that it had kept was being closed.
         for is_last_try in (False, True)[connection is None :]:
             try:
@@ -43,9 +44,9 @@ def visit(protocol: str, ports: Ports, checker: Checker, seed: str, done: thread
                 else:
                     checker.count("tried again on a new connection")
                 continue
-            for request, floor, reply in zip(requests, floors, replies, strict=True):
+            for request, (version, profile), reply in zip(requests, floors, replies, strict=True):
                 if reply.headers[":status"] == "200":
-                    checker.check(request, floor, reply)
+                    checker.check(request, version, reply, profile)
                 else:
                     checker.lost(began, f"{protocol}: {request} {reply.headers}")
             checker.count(protocol, len(requests))
@@ -60,6 +61,8 @@ def edit(
 ) -> None:
     rng = random.Random("editor")
     while not done.wait(EDIT_PAUSE_SECONDS):
+        if rng.random() < 0.1:
+            _change_profile(f"member{rng.randrange(MEMBERS)}", ports, versions, checker)
         page = _page(rng)
         versions[page] += 1
         ways: list[list[tuple[str, dict[str, str]]]] = [
@@ -77,6 +80,14 @@ def edit(
             checker.count("purges not acknowledged")
 
 
+def _change_profile(user: str, ports: Ports, versions: "memoryview[int]", checker: Checker) -> None:
+    profile = sharing.profile_of(user)
+    versions[profile] += 1
+    if _purge(ports, "/", {"Surrogate-Key": user}):
+        checker.purged[profile] = versions[profile]
+        checker.count("sessions purged")
+
+
 def _purge(ports: Ports, path: str, headers: dict[str, str]) -> bool:
     connection = HTTPConnection(ADDRESS, ports.plain, timeout=TIMEOUT_SECONDS)
     try:
@@ -91,9 +102,11 @@ def _purge(ports: Ports, path: str, headers: dict[str, str]) -> bool:
 def _random_request(rng: random.Random) -> Request:
     headers = {"accept-encoding": rng.choice(("gzip", "identity"))}
     cookies = [f"_ga={rng.randrange(1 << 30)}"] * (rng.random() < 0.3)
-    cookies += [f"user=member{rng.randrange(20)}"] * (rng.random() < 0.2)
+    kind = rng.choice(KINDS)
+    is_logged_in = rng.random() < (0.9 if kind == "shared" else 0.2)
+    cookies += [f"user=member{rng.randrange(MEMBERS)}"] * is_logged_in
     headers |= {"cookie": "; ".join(cookies)} if cookies else {}
-    return Request(f"/{rng.choice(KINDS)}/{_page(rng)}", headers)
+    return Request(f"/{kind}/{_page(rng)}", headers)
 
 
 def _page(rng: random.Random) -> int:

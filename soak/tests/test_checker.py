@@ -39,6 +39,24 @@ def test_an_answer_is_judged(cookie, headers, body, faults):
     assert list(checker.failures) == faults
 
 
+@pytest.mark.parametrize(
+    ("owner", "signature", "cache_control", "faults"),
+    [
+        ("team1", b"member1 3", "private", []),
+        ("team2", b"member1 3", "private", ["someone else's page"]),
+        ("team1", b"member5 3", "private", ["someone else's page"]),
+        ("team1", b"0123456789abcdef", "private", ["someone else's page"]),
+        ("team1", b"member1 3", "max-age=60", ["someone else's page"]),
+        ("team1", b"member1 2", "private", ["purged sessions"]),
+    ],
+)
+def test_a_shared_page_is_judged(owner, signature, cache_control, faults):
+    checker, body = Checker(), Stamp("/shared/1", owner, 5).body() + b"\nfor " + signature
+    reply = Reply({"cache-status": "", "cache-control": cache_control}, body)
+    checker.check(Request("/shared/1", {"cookie": "user=member1"}), 5, reply, 3)
+    assert list(checker.failures) == faults
+
+
 def test_only_a_kill_at_the_time_excuses_a_lost_request():
     checker, began = Checker(), time.monotonic()
     with checker.killing():
