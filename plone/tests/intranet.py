@@ -50,7 +50,7 @@ class Person(Visitor):
     def from_zope(self, page, headers=None):
         """What Zope renders for this person from scratch."""
         cookie = "; ".join(f"{name}={value}" for name, value in self.cookies.items())
-        own = {"Cookie": cookie, "Cache-Control": "no-cache", **(headers or {})}
+        own = {"Cookie": cookie, "Cache-Control": "no-store", **(headers or {})}
         return self.intranet.worker.visit(page, headers=own)
 
 

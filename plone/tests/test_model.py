@@ -19,7 +19,7 @@ CHANGES = int(os.environ.get("MODEL_CHANGES", "25"))
 ITEM_PAGES = 14
 # Each person loads so many pages after each change.
 PERSONAL_PAGES = 3
-FROM_SCRATCH = {"Cache-Control": "no-cache"}
+FROM_SCRATCH = {"Cache-Control": "no-store"}
 
 
 class Copy:

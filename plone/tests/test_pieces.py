@@ -5,7 +5,7 @@ import re
 import pytest
 from intranet import comparable
 
-FROM_SCRATCH = {"Cache-Control": "no-cache"}
+FROM_SCRATCH = {"Cache-Control": "no-store"}
 
 
 @pytest.fixture
@@ -45,6 +45,12 @@ def test_a_commit_that_the_journal_lacks_drops_every_piece(cluster, worker, othe
     for path in (cluster.home.root / "var/journal").iterdir():
         path.write_text(path.read_text()[:-1])
     assert shown(worker, pages[0], "Notice") != first
+
+
+def test_a_forced_reload_renews_the_pieces(worker, pages):
+    first = shown(worker, pages[0], "Notice")
+    second = shown(worker, pages[0], "Notice", {"Cache-Control": "no-cache"})
+    assert first != second == shown(worker, pages[1], "Notice")
 
 
 def test_a_key_keeps_a_viewlet_for_each_of_its_values(worker, pages):

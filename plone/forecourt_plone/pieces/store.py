@@ -95,14 +95,17 @@ def kept(key: Hashable, make: Callable[[], Value], *, is_stock: bool = True) -> 
     A stock piece is not kept if it uses a template that is not Plone's, which might read anything.
     """
     current, active, site = recording.current(), active_requests.current(), getSite()
-    if current is None or active is None or site is None or not _may_keep(active):
+    if current is None or active is None or site is None or _demands("no-store"):
+        return None
+    if active.has_written or transaction.get()._resources:
         return None
     database: Database = site._p_jar.db()
     snapshot = site._p_jar._normal_storage._start
     with current.paused():
         key, era = (key, _audience(active), *_setting(site)), _era(database, site)
     store = _stores.setdefault(database, _Store())
-    piece = store.get(key)
+    # The audit and a browser's forced reload send this.
+    piece = None if _demands("no-cache") else store.get(key)
     if (
         piece is None
         or piece.era != era
@@ -129,11 +132,8 @@ def is_for_many() -> bool:
     return bool(active and (active.stand_in or not active.is_logged_in))
 
 
-def _may_keep(active: ActiveRequest) -> bool:
-    """`no-cache` asks for a render from scratch, as the audit and a forced reload do."""
-    environ = getRequest().environ
-    is_forced = "no-cache" in environ.get("HTTP_CACHE_CONTROL", "")
-    return not (is_forced or active.has_written or transaction.get()._resources)
+def _demands(directive: str) -> bool:
+    return directive in getRequest().environ.get("HTTP_CACHE_CONTROL", "")
 
 
 def _audience(active: ActiveRequest) -> Hashable:

@@ -41,7 +41,9 @@ fn next_render(site: &Scenario) -> Exchange {
         render = site.origin.try_next();
         render.is_some()
     });
-    render.unwrap()
+    let render = render.unwrap();
+    assert_eq!(render.header("cache-control"), Some("no-cache"));
+    render
 }
 
 /// Answers a render of the audit, and waits until the audit has compared it.

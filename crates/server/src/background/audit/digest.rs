@@ -39,6 +39,8 @@ impl RenderDigest {
     /// Asks the origin for the page, without validators, and stores nothing.
     pub async fn of_new_render(task: &Task<'_>, query: &Query<'_>) -> Result<Self, RenderProblem> {
         let (shared, mut request) = (task.shared(), query.origin_request(Method::Get));
+        // An application may have a cache of its own, which could repeat the mistake.
+        request.headers.set(name::CACHE_CONTROL, "no-cache");
         let asked = shared.clock.now();
         let answer = origin::ask(task, &mut request, None, None).await.map_err(|_| RenderProblem::Failed)?;
         let (head, mut body) = (answer.head, answer.body);
