@@ -70,6 +70,10 @@ def test_a_site_of_one_language_has_one_copy_of_a_page(visitor):
 
 def test_in_chromium_an_edit_shows_and_pages_work_with_all_asset_options(front, visitor):
     address = f"http://{front.address}{visitor.add('', 'Document')}"
+    for name in ("ann", "bob"):
+        profile = {"email": f"{name}@example.test", "fullname": f"{name.title()} <&>"}
+        fields = {"username": name, "password": PASSWORD, "roles": ["Member", "Editor"]}
+        visitor.api("POST", "/@users", fields | profile)
     script = HERE.parents[1] / "conformance/plone.mjs"
     command = ["node", script, address, PASSWORD, PROGRAM, front.root]
     subprocess.run(command, check=True, timeout=3 * TIMEOUT)

@@ -38,6 +38,7 @@ nodes = {{ own_are_backups = true, services = "{memcached}" }}
 [[site]]
 hosts = "*"
 pool = "cms"
+cache.logged_in = "shared"
 """
 BLOB = bytes(range(256)) * 4000
 
@@ -205,6 +206,22 @@ def assert_blobs_travel(machines):
         assert visitor.get(f"{path}?{count}").body == BLOB
 
 
+def assert_sessions_end_on_every_front(machines, name):
+    editor, password = machines.visitors["first"], "a long password"
+    with machines.traffic.editing:
+        page = editor.add("", "Document", publish=False)
+        fields = {"username": name, "password": password, "email": "a@b.test", "roles": ["Reader"]}
+        editor.api("POST", "/@users", fields)
+        token = editor.api("POST", "/@login", {"login": name, "password": password}).json["token"]
+        editor.cookies.clear()
+        login = {**JSON, "Authorization": f"Bearer {token}"}
+        for visitor in machines.visitors.values():
+            assert visitor.cached(page, login).status == 200
+        editor.api("PATCH", f"/@users/{name}", {"roles": {"Reader": False}})
+    for visitor in machines.visitors.values():
+        assert visitor.get(page, login).status == 401
+
+
 def assert_cuts_are_survived(machines, traffic, other):
     node = machines.nodes["a"]
     # The second leaves its workers in reach of a front, but without their database.
@@ -247,6 +264,10 @@ def test_only_the_port_for_tls_is_open_to_the_network(machines):
         assert machines.memcached.statistics()["pid"]
 
 
+def test_a_role_that_a_node_takes_away_ends_the_sessions_on_both_fronts(machines):
+    assert_sessions_end_on_every_front(machines, "on-zeo")
+
+
 def test_a_node_on_zeo_is_cut_off(machines, traffic):
     assert_cuts_are_survived(machines, traffic, ["b"])
 
@@ -279,6 +300,7 @@ def test_the_site_moves_to_postgres_while_nodes_write_to_it(machines, traffic):
         traffic.flows()
         assert_blobs_travel(machines)
         assert machines.memcached.statistics()["cmd_set"] > before
+    assert_sessions_end_on_every_front(machines, "on-postgres")
 
 
 def test_a_node_is_killed(machines, traffic):

@@ -1,7 +1,7 @@
 """The record of what the render on the calling thread has read."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -68,7 +68,8 @@ class Recording:
         self.pieces: list[Piece] = []
         self.page = Dependencies()
         self.used = UsedObjects()
-        # What `pieces.shortcuts` remembers of the items that were used, by OID and by `id`.
+        # What `pieces` has worked out for this request: about time, and about each item.
+        self.era: Hashable = None
         self.fields: dict[bytes, frozenset[str] | None] = {}
         self.interfaces: dict[int, tuple[Any, Any, Any]] = {}
 

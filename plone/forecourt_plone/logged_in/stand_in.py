@@ -15,6 +15,8 @@ from typing import Any
 
 from AccessControl.class_init import InitializeClass
 from Acquisition import aq_base
+from plone.app.layout.viewlets.common import PersonalBarViewlet
+from plone.protect.authenticator import createToken
 from Products.PlonePAS.plugins.ufactory import PloneUser
 from transaction import Transaction
 
@@ -57,6 +59,8 @@ _HARMLESS = {
     "ZPublisher.utils": {"recordMetaData"},
     "ZPublisher.WSGIPublisher": {"publish_module"},
 }
+# This prints the user's name, or for lack of one the ID.
+_PERSONAL_BAR = PersonalBarViewlet.update.__code__
 # These lead a link's creator to the item, and everybody else to its target.
 _COMPARERS = {
     "Products.CMFPlone.browser.navigation": {"topLevelTabs"},
@@ -79,6 +83,7 @@ class StandIn(PloneUser):  # type: ignore[misc]
         self._roles = dict.fromkeys(rights.roles, 1)
         self._groups = dict.fromkeys(rights.groups, 1)
         self._propertysheets = {"profile": _Profile(self)}
+        self._answers: dict[tuple[Any, ...], tuple[Any, list[str]]] = {}
         self._local_roles: dict[int, tuple[Any, dict[str, set[str]]]] = {}
         # A name or a token has been handed out, so the page may hold it.
         self._is_named = False
@@ -99,7 +104,7 @@ class StandIn(PloneUser):  # type: ignore[misc]
         asker = sys._getframe()
         while asker.f_back and _is_among(asker, _GO_BETWEENS):
             asker = asker.f_back
-        if _is_personal_bar(asker) or _makes_plain_token(asker):
+        if asker.f_code is _PERSONAL_BAR or _makes_plain_token(asker):
             aq_base(self)._is_named = True
         elif not (_is_among(asker, _HARMLESS) or _is_among(asker, _COMPARERS)):
             # The module of a compiled template has a digest for a name.
@@ -108,10 +113,18 @@ class StandIn(PloneUser):  # type: ignore[misc]
         return asker
 
     def allowed(self, object: Any, object_roles: Any = None) -> Any:
-        is_allowed = super().allowed(object, object_roles)
-        if not is_allowed and isinstance(object_roles, (list, tuple, set)):
-            holders = self._holders(object)
-            _except(one for one, roles in holders.items() if not roles.isdisjoint(object_roles))
+        oid = getattr(aq_base(object), "_p_oid", None)
+        if not isinstance(object_roles, (list, tuple, set)):
+            return super().allowed(object, object_roles)
+        # A page asks the same about the same folders a hundred times.
+        key = (oid, *object_roles)
+        if not oid or key not in self._answers:
+            is_allowed = super().allowed(object, object_roles)
+            holders = {} if is_allowed else self._holders(object)
+            others = [one for one, roles in holders.items() if not roles.isdisjoint(object_roles)]
+            self._answers[key] = is_allowed, others
+        is_allowed, others = self._answers[key]
+        _except(others)
         return is_allowed
 
     def getRolesInContext(self, object: Any) -> Any:  # noqa: N802
@@ -176,16 +189,8 @@ def _is_among(frame: FrameType, functions: dict[str, set[str]]) -> bool:
     return frame.f_code.co_name in names or "*" in names
 
 
-def _is_personal_bar(frame: FrameType) -> bool:
-    from plone.app.layout.viewlets.common import PersonalBarViewlet
-
-    return frame.f_code is PersonalBarViewlet.update.__code__
-
-
 def _makes_plain_token(frame: FrameType) -> bool:
     """A token that signs something besides the user's name has no marker."""
-    from plone.protect.authenticator import createToken
-
     return frame.f_code is createToken.__code__ and not frame.f_locals["extra"]
 
 

@@ -102,7 +102,8 @@ def kept(key: Hashable, make: Callable[[], Value], *, is_stock: bool = True) -> 
     database: Database = site._p_jar.db()
     snapshot = site._p_jar._normal_storage._start
     with current.paused():
-        key, era = (key, _audience(active), *_setting(site)), _era(database, site)
+        key = (key, _audience(active), *_setting(site))
+        era = current.era = current.era or _era(database, site)
     store = _stores.setdefault(database, _Store())
     # The audit and a browser's forced reload send this.
     piece = None if _demands("no-cache") else store.get(key)
