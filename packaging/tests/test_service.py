@@ -10,6 +10,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
@@ -47,6 +48,20 @@ install -d -o daemon -m 2755 public/wp-content/uploads
 install -d -g mail -m 730 maildrop
 install -g mail -m 2755 /usr/bin/tee sendmail
 install -d -o nobody -m 750 state state/logs
+"""
+# Like `RestrictSUIDSGID`, this refuses a mode with the setgid bit. Then it runs its arguments.
+FORBID_SETGID = """
+import ctypes, os, sys
+seccomp, word = ctypes.CDLL("libseccomp.so.2"), ctypes.c_uint64
+seccomp.seccomp_init.restype = ctypes.c_void_p
+allow, refuse, masked_equal, setgid = 0x7FFF0000, 0x50001, 7, 0o2000
+rules = ctypes.c_void_p(seccomp.seccomp_init(allow))
+for name, argument in [(b"chmod", 1), (b"fchmodat", 2)]:
+    test = (word * 3)(argument | masked_equal << 32, setgid, setgid)
+    call = seccomp.seccomp_syscall_resolve_name(name)
+    seccomp.seccomp_rule_add_array(rules, refuse, call, 1, test)
+assert seccomp.seccomp_load(rules) == 0
+os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
@@ -153,6 +168,8 @@ def test_the_doctor_names_the_settings_of_an_earlier_unit(folder: Path) -> None:
         found = findings(folder)
         assert "the umask 0027" in found["wordpress-uploads"]
         assert "`NoNewPrivileges`" in found["wordpress-mail"]
+    with service(folder, options=shlex.join([sys.executable, "-c", FORBID_SETGID])):
+        assert "`RestrictSUIDSGID`" in findings(folder)["wordpress-uploads"]
 
 
 def test_the_doctor_sees_the_folders_as_the_service_does(folder: Path) -> None:

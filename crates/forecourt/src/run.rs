@@ -12,7 +12,7 @@ use forecourt_command::Failure;
 use forecourt_command::init::DEFAULT_LISTEN;
 use forecourt_command::instance::{FileArg, TemporaryState};
 use forecourt_config::{Listen, Profile, Runner, ServerAddress, Source};
-use forecourt_keeper::KeeperOptions;
+use forecourt_keeper::{KeeperOptions, UnixUser};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("without_file").multiple(true).conflicts_with("file"))]
@@ -150,6 +150,11 @@ fn run_keeper(
 ) -> Result<(), Failure> {
     source.check_for_start()?;
     let node = source.worker_node()?;
+    if let Some(node) = &node
+        && let Some(user) = UnixUser::other(source.default_user.as_deref())?
+    {
+        forecourt_keeper::give_up_root(&node.state_dir, &user)?;
+    }
     let check = || node.as_ref().map_or(Ok(()), |node| crate::nodes::check_membership(node, in_background));
     check()?;
     let on_ready = |addresses: &[SocketAddr]| {

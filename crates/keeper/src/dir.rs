@@ -201,6 +201,15 @@ impl KeeperDir {
     }
 }
 
+/// Changes the keeper itself to this user, as a worker node does that root has started. A node has no server that
+/// could change instead, and its workers run as its keeper's user.
+pub fn give_up_root(state_dir: &Path, user: &UnixUser) -> io::Result<()> {
+    [LOCK, "logs"].iter().try_for_each(|name| chown_tree(&state_dir.join(name), user))?;
+    user.assume()?;
+    // That has tied this process to its parent, as a worker is. A keeper outlives whoever started it.
+    Ok(rustix::process::set_parent_process_death_signal(None)?)
+}
+
 fn create_own_dir(path: &Path, mode: u32) -> io::Result<()> {
     let explain = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
     match fs::create_dir(path) {

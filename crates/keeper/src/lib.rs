@@ -27,7 +27,7 @@ mod token;
 pub use capacity::Capacity;
 pub use client::{ClientError, KeeperClient, StateSocket};
 pub use commands::{DashboardAccess, KeeperCommand};
-pub use dir::CONTROL_SOCKET;
+pub use dir::{CONTROL_SOCKET, give_up_root};
 pub use forecourt_control::ControlError;
 pub use group::{WorkerState, read_env_file};
 pub use keeper::{KeeperOptions, run};

@@ -152,7 +152,7 @@ fn a_failed_backup_is_reported_until_one_succeeds() {
 
 #[test]
 fn a_name_stays_text_for_a_command_and_for_a_chat() {
-    const NAME: &str = "$(touch hit)`touch hit`\"<!channel>";
+    const NAME: &str = "$(touch hit)`touch hit`\"<!channel>@all";
     let hook = Webhook::start();
     let script = r#"[ "$FORECOURT_ALERT_KIND" = broken-site ] || exit 0; cat >input; printf %s "$FORECOURT_ALERT_DETAIL" >detail"#;
     let top = format!("{}command = ['sh', '-c', '{script}']", hook.table("0s"));
@@ -160,7 +160,7 @@ fn a_name_stays_text_for_a_command_and_for_a_chat() {
     let site = Scenario::with(Setup::top(&top).with_site(&lines).with_files(&[(&file, "")]));
     fs::remove_dir_all(site.folder().join(NAME)).unwrap();
     let message = hook.expect("begin broken-site *");
-    assert!(message["text"].as_str().unwrap().contains("\"&lt;!channel&gt;"), "{message}");
+    assert!(message["text"].as_str().unwrap().contains("\"&lt;!channel&gt;@\u{200b}all"), "{message}");
     let read = |name| fs::read_to_string(site.folder().join(name)).unwrap_or_default();
     wait_until("the command has run", || read("detail").contains(NAME));
     assert_eq!(read("input").parse::<Value>().unwrap(), message);

@@ -64,8 +64,8 @@ fn machine() -> String {
     dns_lookup::get_hostname().unwrap_or_default()
 }
 
-/// Chat services show `text`, and read `<…>` in it as a link or as a call to everybody. An application's output must
-/// not be able to write those.
+/// Chat services show `text`, and read `<!channel>` or `@channel` in it as a call to everybody. An application's output
+/// must not be able to write those.
 fn for_chat(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "@\u{200b}")
 }

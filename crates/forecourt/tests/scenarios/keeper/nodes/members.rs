@@ -111,6 +111,25 @@ fn a_node_that_cannot_be_called_or_cannot_start_says_why() {
 }
 
 #[test]
+fn a_node_that_root_starts_as_the_package_does_runs_wholly_as_the_default_user() {
+    let cluster = Cluster::start(BACKUPS);
+    let node = cluster.node("a", 1);
+    node.keeper.terminate().assert_exit(0);
+    if !rustix::process::geteuid().is_root() {
+        node.folder.run("run --default-user nobody").assert_exit(1).assert_complains("only root can");
+        return;
+    }
+    // The unit gives the keeper's own files to root before each start.
+    let script = "chown -R nobody . && chown -R root var/lock var/logs";
+    node.folder.spawn_command(std::process::Command::new("sh").args(["-c", script])).wait().assert_exit(0);
+    let keeper = node.folder.spawn("run --default-user nobody");
+    keeper.wait_for_log("listening on");
+    let status = std::fs::read_to_string(format!("/proc/{}/status", keeper.id())).unwrap();
+    assert!(status.contains("Uid:\t65534\t65534\t65534"), "{status}");
+    keeper.terminate().assert_exit(0);
+}
+
+#[test]
 fn a_revoked_node_gets_no_requests_stops_and_needs_a_new_invitation() {
     let cluster = Cluster::start(BACKUPS);
     let (node, front) = (cluster.node("a", 1), cluster.front());
