@@ -22,13 +22,15 @@ TARGET = 5
 NAME = "Ann Example"
 TOKEN = "f48cabd2e23e1ee6835d3f571f1321ad8db37d25"
 TOKENS = 10
+SETTINGS = 'cache = { logged_in = "shared", bypass_cookies = ["__ac"] }'
 STRANGER = {"Accept-Encoding": "gzip"}
 MEMBER = {**STRANGER, "Cookie": f"__ac={Random(0).randbytes(75).hex()}"}
-# A stranger gets the very page that the member gets, so that only the way of serving it differs.
+# A stranger's page differs only in its name, which tells whose copy was served.
+GUEST = "Some Guest."
 LOCATION = rf"""
     location ~ ^/personal/(\d+)/ {{
         set $size $1;
-        set $name "{NAME}";
+        set $name "{GUEST}";
         set $token "{TOKEN}";
         set $control "public, max-age=86400";
         set $login "";
@@ -39,6 +41,7 @@ LOCATION = rf"""
         if ($cookie___ac) {{
             set $control "private, max-age=86400";
             set $login "__ac";
+            set $name "{NAME}";
         }}
         if ($http_forecourt_share) {{
             set $session "class=readers, person=ann, max-age=600, about=readers";
@@ -111,7 +114,9 @@ class _Load:
             sent = response.read()
         is_compressed = response.getheader("Content-Encoding") == "gzip"
         body = gzip.decompress(sent) if is_compressed else sent
-        require(body == pages.body, f"{server.name}: wrong body for {pages.path()}")
+        name = NAME if "Cookie" in self._headers[server.name] else GUEST
+        expected = pages.body.replace(NAME.encode(), name.encode())
+        require(body == expected, f"{server.name}: wrong body for {pages.path()}")
         self.sizes[server.name] = len(sent)
         return is_compressed and "; hit" in response.getheader("Cache-Status", "")
 
@@ -126,7 +131,7 @@ class _Load:
 
 def measure(rig: Rig, options: Options, case: Case) -> Table:
     origin = Origin(rig, case.pages, locations=LOCATION)
-    server = Forecourt(rig, origin.server, site='cache.logged_in = "shared"').server
+    server = Forecourt(rig, origin.server, site=SETTINGS).server
     headers = {"Anonymous": STRANGER, "Logged in": MEMBER}
     load = _Load(headers)
     running = {name: Running(name, replace(server, name=name)) for name in headers}
