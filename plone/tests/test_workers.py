@@ -136,6 +136,10 @@ def test_the_visitors_address_is_the_one_that_the_proxy_adds(worker):
     assert worker.visit("/@@trial?do=client", headers=headers).text == "192.0.2.7"
 
 
+def test_a_key_error_does_not_pass_for_an_outage(worker):
+    assert worker.visit("/@@trial?do=miss_a_key").status == 500
+
+
 def test_no_log_holds_a_password(cluster, worker):
     page = worker.add("", "Document")
     query = f"do=commit_then_fail&__ac_name=admin&__ac_password={worker.home.password}"

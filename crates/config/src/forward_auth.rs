@@ -82,8 +82,7 @@ impl PassedHeaders {
     pub(crate) fn check(&self) -> Result<(), String> {
         for (FieldName(ours), FieldName(theirs)) in &self.0 {
             let has_star = ours.contains('*') || theirs.contains('*');
-            if has_star
-                && (ours != theirs || !ours.strip_suffix("-*").is_some_and(|start| !start.contains('*')))
+            if has_star && (ours != theirs || ours.strip_suffix("-*").is_none_or(|start| start.contains('*')))
             {
                 return Err(format!(
                     "a `*` can only end a name in a list, as in \"X-Auth-*\", but `{ours}` has one"

@@ -311,3 +311,23 @@ fn a_top_key_below_a_table_is_sent_to_the_top() {
         assert!(error.to_string().contains("belongs at the top"), "{error}");
     }
 }
+
+#[test]
+fn mistakes_in_cors_forward_auth_and_tls_name_are_named() {
+    for (line, message) in [
+        ("cors = { origins = '*', credentials = true }", "would let any site"),
+        ("cors = { origins = 'app.example.org' }", "is not an origin"),
+        ("cors = { origins = 'https://a.test/app' }", "is not an origin"),
+        ("cors = { origins = '*', methods = 'GET, PUT' }", "is not the name of a method"),
+        ("forward_auth = '127.0.0.1:9091'", "starts with http://"),
+        ("forward_auth = 'http://a/check?rd=$url'", "nothing is filled in"),
+        ("forward_auth = { url = 'http://a', headers = '*' }", "can only end a name"),
+        ("forward_auth = { url = 'http://a', headers = 'Host' }", "writes `Host` itself"),
+        ("forward_auth = { url = 'http://a', sign_in = '/in?rd=$uri' }", "is not a page for `sign_in`"),
+        ("[pool.other]\nservers = 'http://a'\ntls_name = 'a.test'", "has no HTTPS server"),
+        ("[pool.other]\nservers = 'https://a'\ntls_name = '*.a.test'", "is one name"),
+    ] {
+        let error = source(&format!("{SMALLEST}{line}")).plan().unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}

@@ -61,6 +61,9 @@ class Trial(BrowserView):
         self.request.retry_max_count = 1
         raise ConflictError
 
+    def miss_a_key(self):
+        raise KeyError("missing")
+
     def conflict_once(self):
         if not self.request.retry_count:
             raise ConflictError

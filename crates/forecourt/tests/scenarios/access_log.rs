@@ -32,10 +32,12 @@ fn in_json_each_line_is_an_object_with_what_the_cache_did_and_no_secret() {
     let [line] = &lines[..] else { panic!("{lines:?}") };
     let mut logged: serde_json::Value = line.parse().unwrap();
     assert!(logged["protocol"].take().as_str().unwrap().starts_with("HTTP/"));
+    assert_eq!(logged["request_id"].take().as_str().unwrap().len(), 32);
     let expected = serde_json::json!({
         "time": 1_800_000_002.0, "client": "127.0.0.1", "method": "GET", "host": "example.test",
         "target": "/in?password=-", "protocol": null, "status": 404, "kind": "miss", "reason": "cookie", "bytes": 5,
         "milliseconds": 2000.0, "pool": "app", "user_agent": "a\" b\\\u{fffd}\u{fffd}31m", "referer": null,
+        "request_id": null,
     });
     assert_eq!(logged, expected);
 }

@@ -192,3 +192,12 @@ fn it_says_what_a_page_depends_on() {
     }
     site.folder.run("explain /a").assert_prints("Time itself changes the page 30s after");
 }
+
+#[test]
+fn a_link_out_of_the_root_is_named_as_the_cause_of_a_404() {
+    let site = Site::start("[[site.route]]\npath = '/'\nroot = 'public'\npool = ''");
+    site.folder.write("elsewhere.html", "page");
+    std::os::unix::fs::symlink("../elsewhere.html", site.folder.path("public/index.html")).unwrap();
+    let report = site.explain("http://example.test/", None).to_string();
+    assert!(report.contains("only with `follow_symlinks = true`") && !report.contains("no pool"), "{report}");
+}

@@ -87,3 +87,17 @@ fn a_request_that_goes_in_circles_is_stopped() {
         .assert_status(508)
         .assert_reason("loop");
 }
+
+#[test]
+fn a_visitors_forwarded_host_does_not_choose_another_site() {
+    let sites = "hosts = ['example.test', '*']\n[[site]]\nhosts = 'admin.test'\nrespond = 'admin'";
+    let site = Scenario::with(Setup::top("trusted_proxies = '127.0.0.1'").with_site(sites));
+    for (name, value) in [("X-Forwarded-Host", "admin.test"), ("Forwarded", "host=admin.test")] {
+        for host in ["example.test", "any.test"] {
+            let request = with_headers(&[(name, value)]).host(host);
+            assert_eq!(received(&site, request, ["Host", "X-Forwarded-Host"]), [host; 2]);
+        }
+        // This proxy has put our address into `Host`, so the header is its own.
+        site.get(get("/").host("127.0.0.1:8000").header(name, value)).assert_body("admin");
+    }
+}

@@ -122,3 +122,12 @@ fn the_sign_command_prints_a_link_that_works() {
     folder.serve("run").get(target).assert_body("zip");
     folder.run("sign https://example.test/open").assert_exit(2).assert_complains("is `signed`");
 }
+
+#[test]
+fn denying_some_addresses_leaves_a_page_public_for_a_cdn() {
+    let site = behind_proxy("deny = '192.0.2.7'");
+    let sheet = ok("sheet").cache_control("public, max-age=60");
+    site.fetch("/a.css", sheet).assert_header("Cache-Control", "public, max-age=60");
+    site.get("/a.css").assert_hit().assert_header("Cache-Control", "public, max-age=60");
+    site.get(from("192.0.2.7", "/a.css")).assert_status(403).assert_reason("address-refused");
+}

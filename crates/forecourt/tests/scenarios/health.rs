@@ -108,3 +108,14 @@ fn a_server_that_is_too_busy_for_probes_stays_up() {
     let _unanswered = [next_probe(&site), next_probe(&site)];
     assert_eq!(site.report().pools[0].servers[0].state, "up");
 }
+
+#[test]
+fn one_broken_page_that_answers_503_ejects_no_server() {
+    let zope = answer(503, "KeyError").header("X-Powered-By", "Zope (www.zope.dev), Python (www.python.org)");
+    for (targets, page) in [(["/a"; 6], answer(503, "broken")), (["/a", "/b", "/c", "/d", "/e", "/f"], zope)]
+    {
+        let pair = Pair::start("balance = 'round_robin'\neject = { after = 2, for = '10s' }");
+        assert_eq!(targets.map(|target| pair.fetch(target, page.clone()).0), [0, 1, 0, 1, 0, 1]);
+        assert!(pair.site.report().pools[0].servers.iter().all(|server| server.state == "up"));
+    }
+}

@@ -143,3 +143,19 @@ fn passwords_are_guessed_no_faster_than_the_rate_under_any_name() {
     let guesses = [(); 3].map(|()| site.get(signed_in("/", "ann:guess")).head.status.0);
     assert_eq!(guesses, [401, 401, 429]);
 }
+
+#[test]
+fn sha_crypt_hashes_let_in_their_passwords_and_no_others() {
+    // Made by `openssl passwd`, with `-5` and `-6`.
+    let users = "a:$5$saltsalt$yrhPKxCqiWcCE9h0g86j6Ugz7SDFdFm.BjU.d8RaQnC\n\
+        b:$6$saltsalt$e/5XKibXPLqVcfjpD.ouauaJrAOL5V0uo80Lt7n7EbRdRiCx3HbQ90yjOHr.G0T.mx79PEMRy8nmtr0qSYhQp1\n\
+        c:$5$rounds=1200$sixteen.letters.$5Vz.ElcDAahRkOn61LnOWzf/bylTy0WOQEdvTpWu3g0\n\
+        d:$6$rounds=1200$sixteen.letters.$Dn/V9kRn4hhtbml2TFAO3ZG6Ric0zRKe6iNRFNmdawnCnV0iEThqBoM0CX7En1lieo/p2pfQmiZgX29hrlaj..";
+    let site = Scenario::without_pool("respond = 'in'\nauth = 'users'", &[("users", users)]);
+    let long = "p\u{e4}ssw\u{f6}rd: and one that is longer than the sixty-four bytes of a digest, too";
+    for (name, password) in [("a", "open sesame"), ("b", "open sesame"), ("c", long), ("d", long)] {
+        site.get(signed_in("/", &format!("{name}:{password}"))).assert_body("in");
+        site.get(signed_in("/", &format!("{name}:{password}!"))).assert_status(401);
+        site.get(signed_in("/", &format!("{name}:"))).assert_status(401);
+    }
+}

@@ -30,6 +30,12 @@ const FILES: &[(&str, &str)] = &[
         "public/login.php",
         "<?php header('Cache-Control: max-age=60'); setcookie('s', uniqid()); error_log('hello');",
     ),
+    ("paid/a.zip", "0123456789"),
+    (
+        "public/buy.php",
+        "<?php header('Content-Length: 10'); header('X-Accel-Redirect: /paid/' . $_GET['f']);",
+    ),
+    ("public/.env", "secret"),
     ("users", "ann:{SHA}W8r/fyL/UzygmbNAjq2HbA67qac="),
 ];
 
@@ -49,25 +55,36 @@ fn program() -> PathBuf {
 
 impl Fpm {
     fn on_socket() -> Self {
+        Self::with_setting("log_errors=1")
+    }
+
+    fn with_setting(setting: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let socket = folder.path().join("php.sock").display().to_string();
         let is_up = || UnixStream::connect(&socket).is_ok();
-        Self::start(folder, &socket, "fastcgi+unix:", is_up).expect("PHP-FPM does not start")
+        Self::start(folder, &socket, "fastcgi+unix:", setting, is_up).expect("PHP-FPM does not start")
     }
 
     fn on_port() -> Self {
         let [port] = crate::ports::free_ports();
         let address = format!("127.0.0.1:{port}");
         let is_up = || TcpStream::connect(&address).is_ok();
-        Self::start(TempDir::new().unwrap(), &address, "fastcgi://", is_up).expect("PHP-FPM does not start")
+        Self::start(TempDir::new().unwrap(), &address, "fastcgi://", "log_errors=1", is_up)
+            .expect("PHP-FPM does not start")
     }
 
-    fn start(folder: TempDir, listen: &str, scheme: &str, is_up: impl Fn() -> bool) -> Option<Self> {
+    fn start(
+        folder: TempDir,
+        listen: &str,
+        scheme: &str,
+        setting: &str,
+        is_up: impl Fn() -> bool,
+    ) -> Option<Self> {
         let (file, log) = (folder.path().join("fpm.conf"), folder.path().join("fpm.log"));
         let pool = format!("[www]\nlisten = {listen}\npm = static\npm.max_children = 2\nping.path = /ping\n");
         std::fs::write(&file, format!("[global]\nerror_log = {}\n{pool}", log.display())).unwrap();
         let mut command = Command::new(program());
-        command.args(["--nodaemonize", "--allow-to-run-as-root", "-n", "-d", "log_errors=1", "-y"]).arg(file);
+        command.args(["--nodaemonize", "--allow-to-run-as-root", "-n", "-d", setting, "-y"]).arg(file);
         let process = command.stdin(Stdio::null()).spawn().unwrap();
         let mut fpm = Self { process, server: format!("{scheme}{listen}"), _folder: folder };
         let is_ready =
@@ -280,4 +297,45 @@ fn a_script_that_sends_less_than_it_announced_is_run_once() {
     let mut visitor = site.send_raw("GET /download.php HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
     while visitor.link.fill().unwrap_or(false) {}
     assert_eq!(std::fs::read_to_string(site.folder().join("public/runs")).unwrap(), "x");
+}
+
+#[test]
+fn php_hands_a_download_over_although_it_states_the_files_length() {
+    let fpm = Fpm::on_socket();
+    let site = fpm.site("[[site.route]]\npath = '/paid/'\nalias = 'paid'\ninternal = true");
+    site.get("/buy.php?f=a.zip").assert_body("0123456789").assert_header("Content-Type", "application/zip");
+    site.get(get("/buy.php?f=a.zip").header("Range", "bytes=8-")).assert_status(206).assert_body("89");
+    site.write("paid/index.php", "<?php echo 'run';");
+    for name in ["index.php", "missing.zip"] {
+        site.get(&*format!("/buy.php?f={name}")).assert_status(404);
+    }
+}
+
+#[test]
+fn a_path_with_a_dot_is_the_applications_unless_it_names_a_hidden_file() {
+    let fpm = Fpm::on_socket();
+    let site = fpm.site("");
+    assert_variables(&site, "/wiki/.NET", &[("SCRIPT_NAME", "/index.php"), ("REQUEST_URI", "/wiki/.NET")]);
+    assert_variables(&site, "/index.php/.NET/.x", &[("PATH_INFO", "/.NET/.x")]);
+    site.write("public/.git/a.php", VARIABLES);
+    for target in ["/.env", "/.env/", "/.git/a.php", "/.git/missing"] {
+        site.get(target).assert_status(404);
+    }
+}
+
+#[test]
+fn php_gets_both_ends_of_the_connection_and_a_translated_path_that_it_never_runs() {
+    for setting in ["cgi.fix_pathinfo=1", "cgi.fix_pathinfo=0"] {
+        let fpm = Fpm::with_setting(setting);
+        let site = fpm.site("");
+        let connection = site.connect();
+        let port = connection.link.stream.local_addr().unwrap().port().to_string();
+        let seen = connection.send("/index.php/uploads/a.php").reply().json();
+        let translated = site.folder().canonicalize().unwrap().join("public/uploads/a.php");
+        let expected = ["127.0.0.1", &port, translated.to_str().unwrap()];
+        assert_eq!(
+            ["SERVER_ADDR", "REMOTE_PORT", "PATH_TRANSLATED"].map(|name| seen[name].as_str().unwrap()),
+            expected
+        );
+    }
 }

@@ -312,3 +312,12 @@ fn run_takes_a_profile_without_a_file() {
     folder.run("run --root . --profile plone").assert_exit(2).assert_complains("--origin");
     folder.run("run --root . --profile plane").assert_exit(2).assert_complains("plone");
 }
+
+#[test]
+fn zopes_error_page_is_not_kept_for_an_outage() {
+    let site = plone("");
+    let error =
+        answer(503, "KeyError").cache_control("max-age=0, must-revalidate, private").header("ETag", "\"a\"");
+    site.fetch("/broken", error).assert_status(503).assert_reason("origin-error");
+    site.fetch("/broken", answer(502, "down")).assert_body("down");
+}

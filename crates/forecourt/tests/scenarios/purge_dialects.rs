@@ -61,6 +61,15 @@ fn proxy_cache_purge_and_wp_rocket() {
 }
 
 #[test]
+fn proxy_cache_purge_in_its_tag_mode() {
+    let site = Tagged::by("X-Cache-Tags", ",");
+    let purge =
+        |pattern| ask("PURGE", "/").header("X-Purge-Method", "tags").header("X-Cache-Tags-Pattern", pattern);
+    site.assert_purges(purge("node:1|map"), "/post/ /post-sitemap2.xml");
+    site.assert_purges(purge(r"cat_p_\d+"), "/post/feed/ /poster.png");
+}
+
+#[test]
 fn w3_total_cache() {
     let site = Tagged::by("xkey", " ");
     let sitemaps = r"/([a-z0-9_\-]*?)sitemap([a-z0-9_\-]*)?\.(?:xml|xsl)";

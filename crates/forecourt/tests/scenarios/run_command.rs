@@ -155,3 +155,28 @@ fn check_starts_nothing_and_prints_a_file_that_means_the_same() {
     folder.write("printed.toml", &printed.stdout);
     assert_eq!(folder.run("check --print -c printed.toml").stdout, printed.stdout);
 }
+
+#[test]
+fn check_warns_of_settings_that_do_not_do_what_they_seem_to() {
+    let folder = Folder::empty();
+    folder.write("public/a.txt", "");
+    folder.write("index.html", "");
+    std::os::unix::fs::symlink("../index.html", folder.path("public/index.html")).unwrap();
+    let file = |own_prefix: &str| {
+        format!(
+            "listen = 8000\n[pool.cms]\nservers = 'http://a'\n[pool.front]\nservers = 'https://b'\ntls_verify = false\n\
+             [[site]]\nhosts = '*'\npool = 'cms'\nroot = 'public'\norigin_prefix = '/Plone'\n\
+             [[site.route]]\npath = '/api/'\npool = 'cms'\n{own_prefix}\n\
+             [[site.route]]\npath = '/'\npool = 'front'\norigin_prefix = ''"
+        )
+    };
+    folder.configure(file(""));
+    folder
+        .run("check")
+        .assert_exit(0)
+        .assert_complains("also applies to the route for `/api/` on line 12")
+        .assert_complains("`follow_symlinks = true`")
+        .assert_complains("`tls_verify = false`");
+    folder.configure(file("origin_prefix = '/Plone'"));
+    assert!(!folder.run("check").stderr.contains("also applies"));
+}

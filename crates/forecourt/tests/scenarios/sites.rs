@@ -71,7 +71,8 @@ fn the_plain_error_page_is_not_kept_and_tells_a_visitor_no_secret() {
     let site = Scenario::with(Setup::pool("servers = 'unix:secret.sock'"));
     // The other protocols' clients cannot send this target.
     let reply = site.connect().send("/<script>").reply();
-    site.get("/%3Cscript%3E").assert_body(&reply.body).assert_header("Cache-Control", "no-store");
+    let same_id = get("/%3Cscript%3E").header("X-Request-ID", reply.header("X-Request-ID").unwrap());
+    site.get(same_id).assert_body(&reply.body).assert_header("Cache-Control", "no-store");
     reply
         .assert_header("Content-Type", "text/html; charset=utf-8")
         .assert_header("Cache-Control", "no-store");
@@ -96,4 +97,14 @@ fn a_site_and_a_route_can_replace_our_error_pages_but_not_the_origins() {
     failing("/api/a").assert_status(502).assert_body("{}").assert_header("Content-Type", "application/json");
     assert!(site.get(ask("POST", "/").body("12")).text().contains("413 Content Too Large"));
     site.fetch("/own", answer(500, "trace")).assert_status(500).assert_body("trace");
+}
+
+#[test]
+fn an_international_name_is_matched_and_redirected_to_as_browsers_spell_it() {
+    let site = Scenario::without_pool(
+        "redirect = 'https://b\u{fc}cher.example'\n[[site]]\nhosts = 'B\u{fc}cher.example'\nrespond = 'books'",
+        &[],
+    );
+    site.get(get("/").host("xn--bcher-kva.example")).assert_body("books");
+    site.get("/a").assert_header("Location", "https://xn--bcher-kva.example/a");
 }

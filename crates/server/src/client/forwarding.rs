@@ -14,9 +14,17 @@ use super::{ClientInfo, FORWARDING};
 const PROXY_ONLY: [&str; 6] =
     ["forwarded", "front-end-https", "surrogate-capability", "x-forwarded", "x-real-ip", "x-url-scheme"];
 /// Headers that are never passed on. Applications trust these too, but a proxy in front of us forwards them as its
-/// client wrote them. The first is the cache's mark on a request that has passed `forward_auth`.
-const NEVER_PASSED: [&str; 5] =
-    ["forecourt-auth-identity", "proxy", "x-lscache", "x-original-url", "x-rewrite-url"];
+/// client wrote them. The first is the cache's mark on a request that has passed `forward_auth`. With the two about
+/// files, Rails would let a client choose the target of a hand-over.
+const NEVER_PASSED: [&str; 7] = [
+    "forecourt-auth-identity",
+    "proxy",
+    "x-accel-mapping",
+    "x-sendfile-type",
+    "x-lscache",
+    "x-original-url",
+    "x-rewrite-url",
+];
 /// Headers that are never passed on either, because only Forecourt and the application may speak of sessions.
 const ABOUT_SESSIONS: [&str; 9] = [
     "forecourt-login",

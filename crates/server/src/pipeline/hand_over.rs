@@ -105,13 +105,13 @@ fn find<'a>(task: &Task<'a>, asked: &Headers) -> Option<(Request, Route<'a>)> {
     if let Some(value) = asked.get(hand_over::ACCEL_REDIRECT) {
         // Applications send names with spaces and letters outside ASCII both escaped and as they are.
         let target = url::percent_encode(value, b"/!$%&'()*+,:;=?@[]");
-        let path = url::percent_decode(url::split_target(&target).0.as_bytes()).into_owned();
-        if !path.starts_with(b"/") || url::has_dot_segment(&path) {
+        let path = url::split_target(&target).0.as_bytes();
+        if !path.starts_with(b"/") || url::has_dot_segment(&url::percent_decode(path)) {
             return None;
         }
+        let path = url::normalise_path(path).into_owned();
         // Outside an internal route, only a file is sent. Its guards apply, so the visitor could have asked for it anyway.
-        let is_named =
-            |route: &Route| file_of(route).is_some_and(|file| file.name == *url::normalise_path(&path));
+        let is_named = |route: &Route| file_of(route).is_some_and(|file| file.name == path);
         return routed(target).filter(|(_, route)| route.rules.is_internal || is_named(route));
     }
     let value = hand_over::FIELDS.iter().find_map(|name| asked.get(*name))?;
@@ -120,12 +120,9 @@ fn find<'a>(task: &Task<'a>, asked: &Headers) -> Option<(Request, Route<'a>)> {
     places.find_map(|(file, root)| {
         let (request, route) = routed(url_path_of(file, root)?)?;
         let has_same_root = route.rules.files.as_ref()?.root.folder == root.folder;
-        let exists = file.exists() || files.iter().all(|other| !other.exists());
-        (route.rules.is_internal
-            && has_same_root
-            && route.rewritten.is_none()
-            && !route.asks_origin()
-            && exists)
+        // The name is taken as it is written, unless only its decoded form exists.
+        let is_meant = file.exists() || files.iter().all(|other| !other.exists());
+        (route.rules.is_internal && has_same_root && route.rewritten.is_none() && is_meant)
             .then_some((request, route))
     })
 }
