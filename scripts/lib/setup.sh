@@ -30,15 +30,47 @@ need_wordpress() {
     fi
 } >&2
 
+# Unpacks Debian's MediaWiki, DokuWiki and fail2ban in target/debian, where each test finds a tree to copy. Installing
+# them would bring in a web server or change its configuration, and would start fail2ban.
+need_unpacked_packages() (
+    libraries=(php-cli php-intl php-mbstring php-sqlite3 php-geshi php-phpseclib libjs-jquery-cookie libjs-jquery-ui)
+    dpkg -s "${libraries[@]}" &>/dev/null || install_packages "${libraries[@]}"
+    [[ -d $root/target/debian ]] && exit
+    mkdir -p "$root/target"
+    draft=$(mktemp -d "$root/target/debian.XXXXXX")
+    trap 'rm -rf "$draft"' EXIT
+    cd "$draft" || exit
+    packages=(mediawiki mediawiki-classes dokuwiki fail2ban)
+    apt-get download "${packages[@]}" || { as_root apt-get update && apt-get download "${packages[@]}"; }
+    for package in ./*.deb; do
+        dpkg-deb --extract "$package" tree
+    done
+    cd tree || exit
+    # No test needs the extensions or the translations, which are most of what would be copied.
+    rm -r usr/share/mediawiki/extensions-core/* var/lib/mediawiki/extensions/*
+    find usr/share/mediawiki -path '*/i18n/*.json' ! -name en.json -delete
+    # The packages' links to their own files are absolute.
+    find . -type l -lname '/*wiki*' | while read -r link; do
+        ln -sfn "$(realpath --relative-to="$(dirname "$link")" .)$(readlink "$link")" "$link"
+    done
+    mv "$draft/tree" "$root/target/debian"
+) >&2
+
 # Puts the packages of python-tools.txt in target/python.
-need_python_tools() (
+need_python_tools() {
+    need_python_packages python-tools.txt target/python
+}
+
+# Puts the packages of a list in scripts/lib into a virtual environment.
+need_python_packages() (
+    list=scripts/lib/$1 folder=$2
     cd "$root" || exit
     need_programs python3=python3
-    if ! cmp -s scripts/lib/python-tools.txt target/python/installed.txt; then
+    if ! cmp -s "$list" "$folder/installed.txt"; then
         python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
-        python3 -m venv --clear target/python
-        target/python/bin/pip install --quiet --disable-pip-version-check -r scripts/lib/python-tools.txt
-        cp scripts/lib/python-tools.txt target/python/installed.txt
+        python3 -m venv --clear "$folder"
+        "$folder/bin/pip" install --quiet --disable-pip-version-check -r "$list"
+        cp "$list" "$folder/installed.txt"
     fi
 )
 

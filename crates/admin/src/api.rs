@@ -11,7 +11,7 @@ use forecourt_wire::{Request, Status, name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{browse, metrics, pools, reports};
+use crate::{bans, browse, metrics, pools, renew, reports};
 
 const MAX_REDIRECTS: usize = 5;
 
@@ -91,6 +91,10 @@ pub(crate) async fn answer(
         ("GET", "/health") => Ok(json(&serde_json::json!({ "ok": true }))),
         ("GET", "/keeper") => pools::report(pipeline.shared()).await,
         ("GET", "/cache") => browse::answer(pipeline.shared(), request).await,
+        ("GET", "/bans") => bans::list(pipeline.shared()).await,
+        ("POST", "/ban") => bans::ban(pipeline.shared(), body).await,
+        ("POST", "/unban") => bans::unban(pipeline.shared(), body).await,
+        ("POST", "/renew") => Box::pin(renew::answer(pipeline.shared(), body)).await,
         ("POST", "/drain") => pools::drain(pipeline.shared(), body).await,
         ("POST", "/weight") => pools::set_weight(pipeline.shared(), body).await,
         ("POST", "/restart") => pools::restart(pipeline.shared(), body).await,

@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use forecourt_config::Network;
 use forecourt_keeper::{CONTROL_SOCKET, ClientError, ControlError, KeeperClient, ReplyReader, StateSocket};
 use forecourt_runtime::http_client;
 use forecourt_server::Purged;
@@ -16,9 +17,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::api::{ErrorBody, UrlBody};
+use crate::bans::{BanBody, UnbanBody};
 use crate::pools::{DrainBody, WeightBody};
+use crate::renew::RenewBody;
 use crate::reports::ExplainBody;
-use crate::{ChangedServer, Findings, HistoryReport, ServerSelector, Warmed};
+use crate::{
+    BanList, Banned, ChangedServer, Findings, HistoryReport, Renewals, ServerSelector, Unbanned, Warmed,
+};
 
 const HOST: &str = "forecourt";
 /// The largest response. `/read` returns sitemaps, which may have 50 MB.
@@ -119,6 +124,26 @@ impl AdminClient {
         weight: Option<u32>,
     ) -> Result<ChangedServer, ClientError> {
         self.decode(&self.post("/weight", &WeightBody { server, pool, weight }, TIMEOUT)?)
+    }
+
+    /// Bans the networks for this many seconds, or else until they are unbanned.
+    pub fn ban(&self, networks: Vec<Network>, seconds: Option<u64>) -> Result<Banned, ClientError> {
+        self.decode(&self.post("/ban", &BanBody { networks, seconds }, TIMEOUT)?)
+    }
+
+    /// Lifts the bans of exactly these networks.
+    pub fn unban(&self, networks: Vec<Network>) -> Result<Unbanned, ClientError> {
+        self.decode(&self.post("/unban", &UnbanBody { networks }, TIMEOUT)?)
+    }
+
+    /// The bans in force.
+    pub fn bans(&self) -> Result<BanList, ClientError> {
+        self.get("/bans")
+    }
+
+    /// Orders a host's certificate now, or all that are missing or due, and waits for the authority.
+    pub fn renew(&self, host: Option<String>) -> Result<Renewals, ClientError> {
+        self.decode(&self.post("/renew", &RenewBody { host }, ORIGIN_TIMEOUT)?)
     }
 
     /// Fetches one page into the cache.

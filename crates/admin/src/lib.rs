@@ -7,20 +7,24 @@
 mod advice;
 mod api;
 mod auth;
+mod bans;
 mod browse;
 mod client;
 mod control;
 mod dashboard;
 mod metrics;
 mod pools;
+mod renew;
 mod reports;
 mod web;
 
 pub use advice::{Finding, Findings, PoolWork, SiteCookies, diagnose};
 pub use api::{WarmOutcome, Warmed};
+pub use bans::{Ban, BanList, Banned, Unbanned};
 pub use client::AdminClient;
 pub use control::serve;
 pub use forecourt_keeper::ClientError;
 pub use pools::{ChangedServer, ServerSelector};
+pub use renew::Renewals;
 pub use reports::HistoryReport;
 pub use web::serve_web;

@@ -108,6 +108,7 @@ reasons! {
     BrokenSite = "broken-site", "The site lacks a folder or a file that its settings name. The log says which.";
     RewriteLoop = "rewrite-loop", "The site's rewrites go in a circle. The log names the route.";
     AddressRefused = "address-refused", "The client is not in `allow`, or is in `deny`.";
+    Banned = "banned", "The client has been banned with `forecourt ban`.";
     Hotlink = "hotlink", "The referring page is not in `referrers`.";
     RateLimited = "rate-limited", "The client has passed a `rate`.";
     BadSignature = "bad-signature", "The route is `signed`, and the link's signature is missing or wrong.";

@@ -1,4 +1,4 @@
-//! What several front servers share through Valkey or Redis: purges, view counts and certificates.
+//! What several front servers share through Valkey or Redis: purges, bans, view counts and certificates.
 //!
 //! Valkey only carries messages. Each front keeps what it needs on its own disk, so Valkey may lose
 //! everything at any time. One thread does all the talking to Valkey, and only requests that change something
@@ -8,6 +8,7 @@
 //! `round`, the `follower` appends the outbox to a Valkey stream and applies what the other fronts have
 //! appended.
 
+mod bans;
 mod certificates;
 mod change;
 mod cluster;

@@ -54,7 +54,7 @@ pub(crate) fn check(table: &Spanned<AlertsTable>, folder: &Path) -> Result<Alert
             .map_err(|error| Problem::at(text.span(), format!("this is no address for a webhook: {error}")))
     };
     if let Some(command) = command {
-        crate::check::workers::check_command(command, folder)?;
+        crate::check::workers::check_command(command, "command", folder)?;
     }
     Ok(Alerts {
         webhook: webhook.as_ref().map(url).transpose()?,

@@ -28,7 +28,7 @@ use crate::pool::PoolTable;
 use crate::replacements::Replacements;
 use crate::table::{Setting, table};
 use crate::template::UrlTemplate;
-use crate::tls::{AcmeSettings, Certificate, HstsTable};
+use crate::tls::{AcmeTable, Certificate, HstsTable};
 use crate::value::{
     Extension, Glob, HostPattern, List, Listen, Network, PathPrefix, Pattern, Short, Size, Span, Spanned,
     Statuses, unplaced, written_as,
@@ -81,7 +81,7 @@ table! {
         /// minimum.
         pub min_upload_rate: Size = Size(500),
         pub timeouts: TimeoutTable,
-        pub acme: Spanned<AcmeSettings>,
+        pub acme: Spanned<AcmeTable>,
         pub admin: AdminTable,
         pub(crate) alerts: Option<Spanned<AlertsTable>>,
         pub cluster: Option<ClusterTable>,
@@ -305,8 +305,8 @@ site_and_route! {
         /// The site's host names, on any port. An exact name wins over the longest wildcard (`*.example.org`), which
         /// wins over `*`.
         hosts: Option<Spanned<List<HostPattern>>>,
-        /// The profile with the settings for an application: `"plone"`, `"wordpress"`, `"drupal"`, `"joomla"`, or a
-        /// file of your own such as `"./mine.toml"`.
+        /// The profile with the settings for an application: `"plone"`, `"wordpress"`, `"mediawiki"`, `"dokuwiki"`,
+        /// `"wagtail"`, `"drupal"`, `"joomla"`, or a file of your own such as `"./mine.toml"`.
         profile: Option<Spanned<String>>,
         #[serde(skip)]
         applied_profile: Option<String>,

@@ -90,8 +90,8 @@ pub use text::{decode_text, read_limited};
 pub use tls::{AcmeSettings, Certificate, CertificateFiles};
 pub use tolerance::Tolerance;
 pub use value::{
-    Endpoint, HostPattern, LanguageTag, Listen, Names, Networks, Protocol, ServerAddress, Size, Span,
-    compile_pattern,
+    Endpoint, HostPattern, LanguageTag, Listen, Names, Network, Networks, Protocol, ServerAddress, Size,
+    Span, compile_pattern,
 };
 pub use views::ViewsApi;
 pub use workers::{Launch, LogLimits, StopSignal, WorkerGroup, WorkerProtocol, placeholder};

@@ -1,12 +1,14 @@
 //! The HTTPS settings: a site's `tls` and `hsts` keys, and the `[acme]` table.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de};
 
+use crate::Secret;
 use crate::table::table;
-use crate::value::{Span, main_keys, written_as};
+use crate::value::{List, Span, Spanned, main_keys, unplaced, written_as};
 
 /// Where a site's certificate comes from.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -34,16 +36,48 @@ pub struct CertificateFiles {
 
 table! {
     /// The certificate authority from which certificates are ordered.
-    #[derive(Clone, Debug)]
+    #[derive(Clone)]
     #[serde(expecting = "a table that starts with [acme]")]
-    pub struct AcmeSettings {
+    pub struct AcmeTable {
         /// An address for the authority's notices.
         pub email: Option<String>,
         /// The URL of the authority's ACME directory.
         pub directory: String = "https://acme-v02.api.letsencrypt.org/directory".into(),
         /// A file with a further root, for the directory's own certificate.
         pub ca: Option<PathBuf>,
+        /// For wildcard hosts: the command that publishes and removes a TXT record, as a list of words. It is given
+        /// `present` or `cleanup`, the record's name, and its value.
+        pub dns_command: Option<Spanned<List<String>>>,
+        /// How long to wait after `dns_command` has published a record, so that all name servers have it.
+        pub dns_wait: Spanned<Span> = unplaced(Span(Duration::from_secs(30))),
+        /// The credentials of your account with an authority that asks for external account binding (EAB).
+        pub external_account: Option<ExternalAccountTable>,
     }
+}
+
+/// The credentials that an authority has given you for external account binding.
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExternalAccountTable {
+    /// The key's ID, which some authorities call "EAB KID".
+    pub key_id: Spanned<String>,
+    /// A file with the HMAC key in Base64, as the authority shows it.
+    pub secret_file: Spanned<PathBuf>,
+}
+
+/// The checked `[acme]` table.
+#[derive(Clone, Debug)]
+pub struct AcmeSettings {
+    pub email: Option<String>,
+    pub directory: String,
+    pub ca: Option<PathBuf>,
+    /// The program and its first arguments. It is empty if there is no `dns_command`.
+    pub dns_command: Vec<String>,
+    pub dns_wait: Duration,
+    /// The directory of the configuration file, in which `dns_command` runs.
+    pub folder: PathBuf,
+    /// The ID and the decoded key for external account binding.
+    pub external_account: Option<(String, Secret)>,
 }
 
 /// The parts of the `Strict-Transport-Security` header.

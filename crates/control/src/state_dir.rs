@@ -14,6 +14,7 @@ const WAIT_FOR_OWNER: Duration = Duration::from_secs(1);
 const ALERTS: &str = "alerts";
 const CACHE: &str = "cache";
 const CERTIFICATES: &str = "certificates";
+const BANS: &str = "bans";
 const JOBS: &str = "jobs";
 const VIEWS: &str = "views";
 const CLUSTER: &str = "cluster";
@@ -34,7 +35,7 @@ impl StateDir {
     /// The name of the server's lock file.
     pub const LOCK: &str = "server.lock";
     /// The names that a server keeps in the state directory, and so must be able to write.
-    pub const CONTENTS: [&str; 7] = [Self::LOCK, ALERTS, CACHE, CERTIFICATES, JOBS, VIEWS, CLUSTER];
+    pub const CONTENTS: [&str; 8] = [Self::LOCK, ALERTS, BANS, CACHE, CERTIFICATES, JOBS, VIEWS, CLUSTER];
 
     /// Locks the state directory, and makes it if need be. It fails if another server has the lock.
     pub fn claim(path: &Path) -> Result<Self, ClaimError> {
@@ -73,6 +74,11 @@ impl StateDir {
     /// The directory of the disk cache.
     pub fn cache(&self) -> PathBuf {
         self.path.join(CACHE)
+    }
+
+    /// The directory of the banned addresses.
+    pub fn bans(&self) -> PathBuf {
+        self.path.join(BANS)
     }
 
     /// The directory of the background jobs.

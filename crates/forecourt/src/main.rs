@@ -2,6 +2,7 @@
 //! commands are how the keeper starts the server and its other child processes.
 
 mod alerts;
+mod ban;
 mod change;
 mod check;
 mod dashboard;
@@ -16,6 +17,7 @@ mod log;
 mod minify;
 mod nodes;
 mod purge;
+mod renew;
 mod run;
 mod serve;
 mod sign;
@@ -75,6 +77,12 @@ enum Command {
     Enable(drain::Args),
     /// Change a server's or a worker's share of the requests
     Weight(weight::Args),
+    /// Refuse an address or a network on every site, or list the bans
+    Ban(ban::BanArgs),
+    /// Lift a ban
+    Unban(ban::UnbanArgs),
+    /// Order a certificate now
+    Renew(renew::Args),
     /// Print the command with which another machine joins this one
     Invite(nodes::InviteArgs),
     /// Make this machine a worker node of a cluster, or a further front
@@ -158,6 +166,9 @@ fn main() -> ExitCode {
         Command::Doctor(args) => (args.common.format.json, forecourt_doctor::run(&args)),
         Command::Enable(args) => (args.common.format.json, drain::run(&args, false)),
         Command::Weight(args) => (args.common.format.json, weight::run(&args)),
+        Command::Ban(args) => (args.common.format.json, ban::ban(&args)),
+        Command::Unban(args) => (args.common.format.json, ban::unban(&args)),
+        Command::Renew(args) => (args.common.format.json, renew::run(&args)),
         Command::Top(args) => (args.common.format.json, top::run(&args)),
         Command::Dashboard(args) => (args.common.format.json, dashboard::run(&args)),
         Command::Invite(args) => (args.common.format.json, nodes::invite(&args)),

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 
 use crate::accept::{Inboxes, NewConnection, accept};
-use crate::background::{audit, cron, evidence, job_queue, refill};
+use crate::background::{audit, bans, cron, evidence, job_queue, refill};
 use crate::client::{Listener, Peer};
 use crate::insight::Counters;
 use crate::pipeline::Pipeline;
@@ -129,6 +129,7 @@ impl EventLoop {
                 () = refills => {}
                 () = audits => {}
                 () = evidence::keep(plan_updates.clone()) => {}
+                () = bans::keep(plan_updates.clone()) => {}
                 () = keep_certificates(plan_updates) => {}
                 _ = phase.changed() => {}
             }
@@ -201,7 +202,7 @@ async fn keep_watch(mut plan_updates: PlanUpdates) {
 /// Orders and renews certificates. An ACME order continues through a reload that leaves the certificates
 /// unchanged.
 async fn keep_certificates(mut plan_updates: PlanUpdates) {
-    let of = |shared: &Shared| shared.resources.tls.as_ref().map(|tls| tls.certificates.clone());
+    let of = |shared: &Shared| shared.certificates().cloned();
     loop {
         let Some(certificates) = of(&plan_updates.borrow()) else { return std::future::pending().await };
         if let Some(cluster) = plan_updates.borrow().cluster.clone() {

@@ -11,6 +11,7 @@ use forecourt_cache::{Cache, CacheThreads};
 use forecourt_cluster::{Cluster, ClusterSetup, Valkey};
 use forecourt_config::{Plan, Tolerance};
 use forecourt_control::{ClaimError, Lineage, Listeners, Load, Roster, Sockets, StateDir};
+use forecourt_records::bans::Bans;
 use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler};
 use forecourt_upstream::Pool;
@@ -112,6 +113,7 @@ impl PreparedServer {
             asset_state: AssetState::new(plan.threads, &budget),
             budget,
             streams: crate::streams::OpenStreams::new(shares.streams),
+            bans: Bans::open(state_dir.bans(), clock.clone(), log.clone()),
             evidence: Evidence::open(plan.state_dir.join("evidence.json"), plan.memory, log.clone()),
             spooler: Arc::new(Spooler::new(plan.state_dir.clone(), MAX_SPOOLED, log.clone())),
             file_copies: FileCopies::new(shares.file_copies),
@@ -234,6 +236,7 @@ impl Server {
         drop(cache_threads);
         self.shared.cache.close();
         self.shared.evidence.close();
+        self.shared.bans.close();
         drop(state_dir);
         memory::give_back();
     }

@@ -12,6 +12,7 @@ use forecourt_cache::Cache;
 use forecourt_cluster::Cluster;
 use forecourt_config::{Cgi, Plan, PoolPlan, Site};
 use forecourt_control::{ClaimError, ControlError, Lineage, Roster};
+use forecourt_records::bans::Bans;
 use forecourt_records::views::Views;
 use forecourt_runtime::{Budget, Log, Spooler};
 use forecourt_upstream::{CgiRunner, Pool};
@@ -68,6 +69,7 @@ pub struct ProcessState {
     pub addresses: Vec<SocketAddr>,
     pub tls_addresses: Vec<SocketAddr>,
     pub(crate) streams: OpenStreams,
+    pub bans: Arc<Bans>,
     pub(crate) evidence: Evidence,
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) spooler: Arc<Spooler>,
@@ -162,6 +164,11 @@ impl Shared {
 
     pub(crate) fn set_outdated(&self) {
         self.is_outdated.store(true, Ordering::Release);
+    }
+
+    /// The certificates of this plan, if anything listens for TLS.
+    pub fn certificates(&self) -> Option<&Arc<forecourt_tls::Certificates>> {
+        self.resources.tls.as_ref().map(|tls| &tls.certificates)
     }
 
     pub(crate) fn follow_roster(&self) {

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use forecourt_config::{Certificate, Plan, PoolPlan, Protocol, Site};
+use forecourt_config::{AcmeSettings, Certificate, Plan, PoolPlan, Protocol, Site};
 use forecourt_control::StateDir;
 use forecourt_runtime::Log;
-use forecourt_tls::{AcmeOptions, CertSource, Certificates, SiteCertificate, TlsProblem};
+use forecourt_tls::{
+    AcmeOptions, CertSource, Certificates, DnsHook, ExternalAccount, SiteCertificate, TlsProblem,
+};
 use forecourt_wire::{Clock, Timestamp};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ClientConfig;
@@ -41,9 +43,7 @@ impl Tls {
             };
             SiteCertificate { hosts: hosts(site), source }
         };
-        let forecourt_config::AcmeSettings { email, directory, ca } = plan.acme.clone();
-        let acme = AcmeOptions { directory, email, ca, http_challenge: !plan.listen.is_empty() };
-        let settings = (plan.sites.iter().map(site).collect(), acme);
+        let settings = (plan.sites.iter().map(site).collect(), acme_options(plan));
         if let Some(same) = before.filter(|before| before.settings == settings) {
             return Ok(Some(same.clone()));
         }
@@ -81,12 +81,25 @@ pub fn check_certificates(plan: &Plan, now: Timestamp) -> Vec<String> {
 pub fn missing_secret(plan: &Plan) -> Option<String> {
     plan.cluster.as_ref().filter(|cluster| cluster.secret.is_none() && !plan.listen_tls.is_empty())?;
     let automatic = plan.sites.iter().filter(|site| matches!(site.certificate, Certificate::Auto));
-    let host =
-        automatic.flat_map(hosts).find(|host| forecourt_tls::is_for_acme(host, &plan.acme.directory))?;
+    let acme = acme_options(plan);
+    let host = automatic.flat_map(hosts).find(|host| acme.can_get(host))?;
     Some(format!(
         "the fronts share the certificate for {host}, so [cluster] needs a `secret_file` to encrypt its key with\n\
          make one with `openssl rand -hex 24`, and give every front the same"
     ))
+}
+
+fn acme_options(plan: &Plan) -> AcmeOptions {
+    let AcmeSettings { email, directory, ca, dns_command, dns_wait, folder, external_account } =
+        plan.acme.clone();
+    let dns_hook = dns_command.split_first().map(|(program, arguments)| DnsHook {
+        program: program.clone(),
+        arguments: arguments.into(),
+        folder,
+        wait: dns_wait,
+    });
+    let external_account = external_account.map(|(key_id, key)| ExternalAccount { key_id, key: key.0 });
+    AcmeOptions { directory, email, ca, http_challenge: !plan.listen.is_empty(), dns_hook, external_account }
 }
 
 fn hosts(site: &Site) -> Vec<String> {

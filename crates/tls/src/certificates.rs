@@ -15,7 +15,9 @@ use crate::handshake::Tickets;
 use crate::local::LocalCa;
 use crate::names::{self, HostIndex};
 use crate::slot::{CertSlot, Issuer};
-use crate::{AcmeOptions, AcmePeers, CertSource, CertificateStatus, POLL, SiteCertificate, TlsProblem};
+use crate::{
+    AcmeOptions, AcmePeers, CertSource, CertificateStatus, POLL, Renewal, SiteCertificate, TlsProblem,
+};
 
 /// The certificates of all sites. It also chooses one for each handshake.
 pub struct Certificates {
@@ -25,7 +27,7 @@ pub struct Certificates {
     fallback: Option<usize>,
     pub(crate) challenges: Arc<Challenges>,
     pub(crate) tickets: Tickets,
-    // Only `open` and `maintain` take these three locks.
+    // Only `open`, `maintain` and `renew` take these three locks.
     watches: Mutex<Vec<FileWatch>>,
     local: Mutex<LocalCa>,
     orders: tokio::sync::Mutex<AcmeClient>,
@@ -99,7 +101,29 @@ impl Certificates {
             }
         };
         // The two run side by side, so that a slow authority does not hold up a changed file.
-        tokio::join!(on_disk, async { self.orders.lock().await.run().await });
+        tokio::join!(on_disk, AcmeClient::run(&self.orders));
+    }
+
+    /// Orders the certificate that serves `host` now, whatever its age. Without a host, orders all that are missing or
+    /// due. The error says why there is nothing to order.
+    pub async fn renew(&self, host: Option<&str>) -> Result<Vec<Renewal>, String> {
+        let name = host.map(|host| self.acme_name_for(host)).transpose()?;
+        let renewals = self.orders.lock().await.renew(name).await;
+        if renewals.is_empty() { Err("no host gets its certificate from ACME".into()) } else { Ok(renewals) }
+    }
+
+    /// The name on the ACME certificate that serves a host. It is a wildcard for a host under one.
+    fn acme_name_for(&self, host: &str) -> Result<&str, String> {
+        let index = self.index.find(&host.trim_end_matches('.').to_ascii_lowercase());
+        let slot = &self.slots[index.ok_or_else(|| format!("no site has the host `{host}`"))?];
+        match slot.issuer() {
+            Issuer::Acme { .. } | Issuer::Local { awaits_acme: true, .. } => Ok(&slot.hosts[0]),
+            Issuer::Files => Err(format!("{host} has its certificate from files, and not from ACME")),
+            Issuer::Local { .. } => Err(format!(
+                "{host} has its certificate from the local authority, and not from ACME\n\
+                 a site needs a public name in `hosts`, and a wildcard needs `dns_command` in [acme]"
+            )),
+        }
     }
 
     /// The state of each certificate.

@@ -26,11 +26,10 @@ use std::time::Duration;
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
-pub use acme::AcmeProof;
+pub use acme::{AcmeProof, DnsHook, Renewal, RenewalOutcome};
 pub use certificates::Certificates;
 pub use client::{client_config, unverified_client_config};
 pub use files::{check_files, status_of_files};
-pub use names::is_for_acme;
 pub use peers::{AcmePeers, PeerFuture};
 pub use problem::TlsProblem;
 pub use slot::CertificateStatus;
@@ -66,7 +65,7 @@ pub enum CertSource {
 }
 
 /// Which ACME authority to use, and how.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct AcmeOptions {
     pub directory: String,
     pub email: Option<String>,
@@ -74,4 +73,22 @@ pub struct AcmeOptions {
     pub ca: Option<PathBuf>,
     /// There is a plain listener, which asks [`Certificates::http_challenge`].
     pub http_challenge: bool,
+    /// Publishes the records for the DNS challenge, which wildcards need.
+    pub dns_hook: Option<DnsHook>,
+    pub external_account: Option<ExternalAccount>,
+}
+
+/// The credentials for external account binding (RFC 8555 §7.3.4).
+#[derive(Clone, PartialEq, Eq)]
+pub struct ExternalAccount {
+    pub key_id: String,
+    pub key: Vec<u8>,
+}
+
+impl AcmeOptions {
+    /// Whether the authority is asked for this host's certificate.
+    pub fn can_get(&self, host: &str) -> bool {
+        let domain = host.strip_prefix("*.").filter(|_| self.dns_hook.is_some());
+        names::is_for_acme(domain.unwrap_or(host), &self.directory)
+    }
 }

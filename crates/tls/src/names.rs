@@ -43,8 +43,8 @@ pub(crate) fn address(host: &str) -> Option<IpAddr> {
     host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host).parse().ok()
 }
 
-/// Whether the authority at `directory` is asked for this host. Wildcards would need a DNS challenge.
-pub fn is_for_acme(host: &str, directory: &str) -> bool {
+/// Whether the authority at `directory` can issue for this name, which a wildcard is not.
+pub(crate) fn is_for_acme(host: &str, directory: &str) -> bool {
     let is_name = host.contains('.') && !host.starts_with('*') && address(host).is_none();
     let is_reserved = host == "home.arpa" || RESERVED.iter().any(|suffix| host.ends_with(suffix));
     is_name && !host.ends_with(".localhost") && !(is_reserved && is_lets_encrypt(directory))

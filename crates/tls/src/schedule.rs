@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::identity::Validity;
 
-const MINUTE: Duration = Duration::from_secs(60);
+pub(crate) const MINUTE: Duration = Duration::from_secs(60);
 pub(crate) const HOUR: Duration = MINUTE.saturating_mul(60);
 pub(crate) const DAY: Duration = HOUR.saturating_mul(24);
 
@@ -18,15 +18,22 @@ const MAX_WAIT: Duration = HOUR.saturating_mul(6);
 /// The longest window of Let's Encrypt's limits. A longer `Retry-After` is taken for a mistake.
 const MAX_DEMANDED_WAIT: Duration = DAY.saturating_mul(7);
 
-/// Whether two thirds have passed of the time that the certificate had left when it was obtained.
+/// Whether the moment that the authority has `advised` has come, or without advice, whether two thirds have passed of
+/// the time that the certificate had left when it was obtained. No advice delays a renewal beyond five sixths.
 ///
-/// Its dates alone would not do: if our clock is ahead of the authority's, each new certificate would be due at once.
-pub(crate) fn is_renewal_due(validity: Validity, obtained: Timestamp, now: Timestamp) -> bool {
+/// The certificate's dates alone would not do: if our clock is ahead of the authority's, each new certificate would be due at once.
+pub(crate) fn is_renewal_due(
+    validity: Validity,
+    obtained: Timestamp,
+    advised: Option<Timestamp>,
+    now: Timestamp,
+) -> bool {
     // Obtained in the future: the clock has been set back since, and only the dates can be believed.
     let start = if obtained.since(now) > HOUR { validity.from } else { obtained };
     let left = validity.until.since(start.max(validity.from));
     let life = if left.is_zero() { validity.until.since(validity.from) } else { left };
-    now.since(start) >= (life * 2 / 3).max(MINUTE)
+    let share = if advised.is_some() { life * 5 / 6 } else { life * 2 / 3 };
+    now.since(start) >= share.max(MINUTE) || advised.is_some_and(|advised| now >= advised)
 }
 
 /// The failures since the last success.
@@ -70,7 +77,7 @@ mod tests {
     }
 
     fn first_due(obtained: u64, from: u64) -> Option<u64> {
-        (from..9999).find(|now| is_renewal_due(VALIDITY, day(obtained), day(*now)))
+        (from..9999).find(|now| is_renewal_due(VALIDITY, day(obtained), None, day(*now)))
     }
 
     fn fail(backoff: &Backoff, demanded: Duration, jitter: f64) -> Backoff {
@@ -81,6 +88,14 @@ mod tests {
     fn renewal_is_due_at_two_thirds() {
         assert_eq!(first_due(1000, 1000), Some(1060));
         assert_eq!(first_due(1060, 1060), Some(1080), "a backdated certificate is renewed in time too");
+    }
+
+    #[test]
+    fn the_authority_can_hasten_a_renewal_and_delay_it_only_a_little() {
+        let first_due = |advised| {
+            (1000..9999).find(|now| is_renewal_due(VALIDITY, day(1000), Some(day(advised)), day(*now)))
+        };
+        assert_eq!([900, 1010, 1070, 1200].map(first_due), [1000, 1010, 1070, 1075].map(Some));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! Parsing has already checked each value by itself. The checks here look at several values together, resolve names and
 //! paths, and read the files that the configuration names.
 
+mod acme;
 mod cluster;
 mod guards;
 mod handlers;
@@ -20,7 +21,7 @@ use crate::file::{File, MAX_THREADS, TimeoutTable};
 use crate::layout::Layout;
 use crate::problem::Problem;
 use crate::value::Spanned;
-use crate::{AccessLogPlan, AcmeSettings, Networks, Plan, ProxyProtocol, Size, Span, Timeouts, alerts};
+use crate::{AccessLogPlan, Networks, Plan, ProxyProtocol, Size, Span, Timeouts, alerts};
 use sites::SiteChecker;
 
 const MIN_MEMORY: Size = Size(16 << 20);
@@ -50,7 +51,7 @@ pub fn plan(file: &File, layout: &Layout) -> Result<Plan, Problem> {
         listen,
         listen_tls,
         http3: file.http3,
-        acme: acme(&file.acme, folder)?,
+        acme: acme::settings(&file.acme, folder, &mut private_paths)?,
         state_dir,
         user: file.user.as_ref().map(|user| user.get_ref().clone()),
         threads: threads(&file.threads)?,
@@ -125,17 +126,6 @@ fn proxy_protocol(file: &File, addresses: &[SocketAddr]) -> Result<ProxyProtocol
         ));
     }
     Ok(setting.get_ref().clone())
-}
-
-fn acme(table: &Spanned<AcmeSettings>, folder: &Path) -> Result<AcmeSettings, Problem> {
-    let acme = table.get_ref();
-    if !acme.directory.starts_with("https://") {
-        return Err(Problem::at(
-            table.span(),
-            format!("the directory `{}` is not an https:// URL", acme.directory),
-        ));
-    }
-    Ok(AcmeSettings { ca: acme.ca.as_ref().map(|path| folder.join(path)), ..acme.clone() })
 }
 
 fn threads(threads: &Spanned<usize>) -> Result<usize, Problem> {

@@ -87,7 +87,7 @@ fn launch(
     folder: &Path,
 ) -> Result<Launch, Problem> {
     let dir = table.dir.as_ref().map_or(folder.into(), |dir| folder.join(dir.get_ref()));
-    check_command(command, &dir)?;
+    check_command(command, "command", &dir)?;
     let wrong = |message: &str| Problem::at(command.span(), message);
     let launch = Launch {
         command: command.get_ref().to_vec(),
@@ -114,8 +114,8 @@ fn launch(
     }
 }
 
-/// Checks a command that is to run in `dir`.
-pub fn check_command(command: &Spanned<List<String>>, dir: &Path) -> Result<(), Problem> {
+/// Checks the command under this key, which is to run in `dir`.
+pub fn check_command(command: &Spanned<List<String>>, key: &str, dir: &Path) -> Result<(), Problem> {
     let wrong = |message: &str| Problem::at(command.span(), message);
     match &command.get_ref()[..] {
         [] => Err(wrong("the command is empty")),
@@ -124,7 +124,7 @@ pub fn check_command(command: &Spanned<List<String>>, dir: &Path) -> Result<(), 
         [line] if line.contains(' ') && !dir.join(line).exists() => {
             let words: Vec<_> = line.split_whitespace().collect();
             Err(wrong("a command is a list of words, since no shell reads it")
-                .help(format!("did you mean `command = {words:?}`?")))
+                .help(format!("did you mean `{key} = {words:?}`?")))
         }
         _ => Ok(()),
     }

@@ -106,7 +106,7 @@ impl fmt::Display for ServerAddress {
 
 /// One IP address, or a block of them in CIDR notation.
 #[derive(Clone, Copy, Debug)]
-pub struct Network(IpNet);
+pub struct Network(pub IpNet);
 
 written_as_text!(Network, "an address or a network such as \"10.0.0.0/24\"");
 

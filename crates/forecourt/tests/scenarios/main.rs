@@ -9,6 +9,7 @@ mod assets;
 mod audit;
 mod bad_requests;
 mod balancing;
+mod bans;
 mod bench_command;
 mod capacity;
 mod certificates;
@@ -62,6 +63,9 @@ mod overload;
 mod overrides;
 mod own_profile;
 mod passwords;
+#[cfg(feature = "outside")]
+#[path = "../../../tls/tests/support/pebble.rs"]
+mod pebble;
 mod personal_fragments;
 #[cfg(feature = "outside")]
 mod php;
@@ -79,6 +83,8 @@ mod queueing;
 mod races;
 mod ranges;
 mod refill;
+#[cfg(feature = "outside")]
+mod renewing;
 mod reports;
 mod request_ids;
 mod retries;

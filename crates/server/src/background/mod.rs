@@ -3,6 +3,7 @@
 //! These are users of the pipeline. Each makes a request of its own, and has the pipeline route and answer it.
 
 pub mod audit;
+pub mod bans;
 pub mod cron;
 pub mod evidence;
 pub mod job_queue;

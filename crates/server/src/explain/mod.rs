@@ -151,6 +151,7 @@ impl Explainer<'_> {
             }
             Unrouted::Failed(error) => self.add_route_error(error),
             Unrouted::AcmeChallenge(_) => self.add("handler", "A certificate authority checks this URL.", []),
+            Unrouted::Banned => self.add("handler", "The client is banned: see `forecourt ban --list`.", []),
             Unrouted::ProxyLoop => {
                 self.add("handler", "`Via` says that the request is going in a circle.", [])
             }

@@ -280,6 +280,11 @@ impl Pipeline {
                 Response::own(Status::OK, Reason::Fixed, "text/plain", answer.clone())
             }
             Unrouted::Purge(asked) => purging::answer(self, request, *asked, client).await,
+            Unrouted::Banned => {
+                let error =
+                    HttpError::new(403, Reason::Banned, "Your address has been banned from this server.");
+                self.refuse(request, error.with_header(name::CACHE_CONTROL, "no-store"))
+            }
             Unrouted::NeedsHttps => resolve::redirect_to_https(self, request),
             Unrouted::Preflight(allowed) => {
                 cors::answer_preflight(allowed, request).unwrap_or_else(|error| self.refuse(request, error))

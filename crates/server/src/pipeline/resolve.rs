@@ -61,6 +61,8 @@ pub enum Unrouted {
     /// A certificate authority is checking a host, and expects this text.
     AcmeChallenge(String),
     Purge(purge::Dialect),
+    /// `forecourt ban` has shut the client out. Purges come first, so that a ban cannot leave old pages in the cache.
+    Banned,
     ProxyLoop,
     NeedsHttps,
     /// No site has the host, or the site's routes lead nowhere.
@@ -88,6 +90,9 @@ pub fn resolve<'a>(
     let site = shared.plan.sites.for_request(request);
     if let Some(asked) = purge::recognise(request, site) {
         return Err(Unrouted::Purge(asked));
+    }
+    if shared.bans.refuses(client.address) && client.is_direct() {
+        return Err(Unrouted::Banned);
     }
     let site = site.ok_or(Unrouted::Failed(RouteError::NoDomain))?;
     if client::forecourt_hops(&request.headers) >= MAX_HOPS {

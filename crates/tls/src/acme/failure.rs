@@ -46,7 +46,9 @@ impl From<Error> for OrderFailure {
         let details = problem.detail.iter().chain(problem.subproblems.iter().flat_map(|part| &part.detail));
         let details: Vec<&str> = details.map(String::as_str).collect();
         let kind = kind_of(&problem);
-        let failure = Self::new(format_args!("the authority says: {} ({kind})", details.join(": ")));
+        let remedy =
+            if kind == "externalAccountRequired" { "; set `external_account` in [acme]" } else { "" };
+        let failure = Self::new(format_args!("the authority says: {} ({kind}){remedy}", details.join(": ")));
         Self { demanded_wait: if kind == "rateLimited" { HOUR } else { Duration::ZERO }, ..failure }
     }
 }

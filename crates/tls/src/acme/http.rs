@@ -1,4 +1,4 @@
-//! HTTPS requests to the authority. A connection for each is simple, and cheap at a dozen requests in two months.
+//! HTTPS requests to the authority. A connection for each is simple, and cheap at a few requests a day.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,11 +13,14 @@ use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use serde::de::DeserializeOwned;
 
 use crate::schedule::HOUR;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 256 << 10;
+/// RFC 8555 §6.1 demands one in every request.
+const USER_AGENT: &str = concat!("forecourt/", env!("CARGO_PKG_VERSION"));
 
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -40,6 +43,23 @@ impl Http {
 
     pub fn demanded_wait(&self) -> Option<Duration> {
         *self.demanded_wait.lock()
+    }
+
+    /// Gets a document that needs no account, and returns it with its `Retry-After`.
+    pub async fn get_json<T: DeserializeOwned>(&self, url: &str) -> Result<(T, Option<Duration>), String> {
+        let request = http::Request::get(url).header(http::header::USER_AGENT, USER_AGENT);
+        let request = request.body(BodyWrapper::default()).map_err(|error| format!("{url}: {error}"))?;
+        let BytesResponse { parts, mut body } =
+            self.request(request).await.map_err(|error| error.to_string())?;
+        if !parts.status.is_success() {
+            return Err(format!("{url}: the answer was {}", parts.status));
+        }
+        let body = body.into_bytes().await.map_err(|error| format!("{url}: {error}"))?;
+        let document = serde_json::from_slice(&body)
+            .map_err(|error| format!("{url}: the answer is not ACME: {error}"))?;
+        let wait =
+            parts.headers.get(http::header::RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
+        Ok((document, wait))
     }
 
     async fn send(&self, request: http::Request<BodyWrapper<Bytes>>) -> Result<BytesResponse, AnyError> {

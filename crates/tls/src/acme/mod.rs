@@ -1,9 +1,12 @@
 //! Certificates from an ACME authority (RFC 8555): one for each name, so that one bad DNS record blocks no other.
 
 mod challenges;
+mod dns;
 mod failure;
 mod http;
 mod order;
+mod renew;
+mod renewal_info;
 mod shared;
 mod store;
 
@@ -16,20 +19,20 @@ use instant_acme::ChallengeType;
 
 pub use challenges::AcmeProof;
 pub(crate) use challenges::Challenges;
+pub use dns::DnsHook;
 use failure::OrderFailure;
 use http::Http;
 use order::Attempt;
+pub use renew::{Renewal, RenewalOutcome};
+use renewal_info::{RenewalAdvice, RenewalInfoUrl};
 use store::{AcmeStore, Issued};
 
 use crate::dir::CertDir;
 use crate::identity::Identity;
 use crate::local::LocalCa;
-use crate::schedule::{self, Backoff};
+use crate::schedule::{self, Backoff, DAY};
 use crate::slot::{CertSlot, Issuer};
-use crate::{AcmeOptions, POLL, TlsProblem, client_config, names};
-
-/// The limit for a whole order, in real time. The other names wait meanwhile.
-const ORDER_TIMEOUT: Duration = Duration::from_secs(180);
+use crate::{AcmeOptions, POLL, TlsProblem, client_config};
 
 /// Obtains and renews the certificates of all ACME names, one order at a time, and remembers failures.
 pub(crate) struct AcmeClient {
@@ -39,6 +42,7 @@ pub(crate) struct AcmeClient {
     http: Option<Http>,
     /// Holds up all names, after the authority has demanded a wait before any name was mentioned.
     pause: Backoff,
+    renewal_info: RenewalInfoUrl,
     store: AcmeStore,
     challenges: Arc<Challenges>,
     began: Timestamp,
@@ -52,6 +56,10 @@ struct AcmeName {
     backoff: Backoff,
     /// What the slot serves, once that is from ACME.
     issued: Option<Issued>,
+    advice: RenewalAdvice,
+    /// The authority's advice is not followed before this time. Otherwise an authority that always says "now" would
+    /// be sent one order after another.
+    ignores_advice_until: Timestamp,
     sync: shared::SharingState,
 }
 
@@ -65,13 +73,13 @@ impl AcmeClient {
         log: Log,
     ) -> Self {
         let store = AcmeStore::new(dir, &settings.directory);
-        let (names, http, pause) = Default::default();
-        Self { settings, names, http, pause, store, challenges, began: clock.now(), clock, log }
+        let (names, http, pause, renewal_info) = Default::default();
+        Self { settings, names, http, pause, renewal_info, store, challenges, began: clock.now(), clock, log }
     }
 
     /// Whether this authority is asked for the host's certificate.
     pub fn can_get(&self, host: &str) -> bool {
-        names::is_for_acme(host, &self.settings.directory)
+        self.settings.can_get(host)
     }
 
     /// Adds a name, and returns its slot. The slot starts with the stored certificate, or else with a local one. It
@@ -96,22 +104,38 @@ impl AcmeClient {
             self.log.warn(format_args!("no new certificate for {name}: {report}"));
         }
         slot.set_error(report(obstacle));
-        self.names.push(AcmeName { name, slot: slot.clone(), backoff, issued, sync: Default::default() });
+        let (advice, ignores_advice_until, sync) = Default::default();
+        self.names.push(AcmeName {
+            name,
+            slot: slot.clone(),
+            backoff,
+            issued,
+            advice,
+            ignores_advice_until,
+            sync,
+        });
         Ok(slot)
     }
 
-    /// Orders each certificate when it is due. It never returns, unless there are no names.
-    pub async fn run(&mut self) {
-        let Some(http) = self.http.clone() else { return };
+    /// Orders each certificate when it is due. It never returns, unless there are no names. The lock is released
+    /// after each name, so that `forecourt renew` waits for one order at most.
+    pub async fn run(client: &tokio::sync::Mutex<Self>) {
+        let Some(http) = client.lock().await.http.clone() else { return };
+        let count = client.lock().await.names.len();
         loop {
-            for index in 0..self.names.len() {
-                match self.challenges.peers.get().cloned() {
-                    Some(peers) => self.maintain_shared(index, &http, &*peers).await,
-                    None if self.is_due(index) => self.attempt(index, &http).await,
-                    None => {}
-                }
+            for index in 0..count {
+                client.lock().await.maintain(index, &http).await;
             }
             tokio::time::sleep(POLL).await;
+        }
+    }
+
+    async fn maintain(&mut self, index: usize, http: &Http) {
+        self.update_advice(index, http).await;
+        match self.challenges.peers.get().cloned() {
+            Some(peers) => self.maintain_shared(index, http, &*peers).await,
+            None if self.is_due(index) => drop(self.attempt(index, http).await),
+            None => {}
         }
     }
 
@@ -120,33 +144,54 @@ impl AcmeClient {
         self.pause.allows(now) && self.names[index].is_due(now)
     }
 
-    async fn attempt(&mut self, index: usize, http: &Http) {
-        match self.obtain(index, http).await {
-            Ok((identity, issued)) => self.install(index, identity, issued, "obtained a").await,
-            Err(failure) => self.note_failure(index, failure).await,
+    /// Orders a certificate, and serves it. A failure is logged, and its cause is returned too.
+    async fn attempt(&mut self, index: usize, http: &Http) -> Result<(), String> {
+        // The operator may ask for a certificate that is not needed. No retry would ever clear that failure from the
+        // status, so it is not recorded.
+        let is_needed = self.names[index].wants_certificate(self.clock.now());
+        let failure = match self.obtain(index, http, is_needed).await {
+            Ok((identity, issued)) => {
+                self.install(index, identity, issued, "obtained a").await;
+                return Ok(());
+            }
+            Err(failure) => failure,
+        };
+        let cause = failure.cause.clone();
+        if is_needed {
+            self.note_failure(index, failure).await;
+        } else {
+            self.log.warn(format_args!("no new certificate for {}: {cause}", self.names[index].name));
         }
+        Err(cause)
     }
 
-    async fn obtain(&self, index: usize, http: &Http) -> Result<(Identity, Issued), OrderFailure> {
-        let AcmeName { name, backoff, .. } = &self.names[index];
+    async fn obtain(
+        &self,
+        index: usize,
+        http: &Http,
+        is_needed: bool,
+    ) -> Result<(Identity, Issued), OrderFailure> {
+        let AcmeName { name, slot, backoff, advice, .. } = &self.names[index];
         // The attempt is stored as failed before it starts, so that a server that keeps crashing still backs off. If
         // this cannot be written, neither could the certificate.
-        let cause = "the last attempt was interrupted".into();
-        let interrupted = backoff.after_failure(cause, Duration::ZERO, fastrand::f64(), self.clock.now());
-        self.store.save_backoff(Some(name), interrupted).await?;
+        if is_needed {
+            let cause = "the last attempt was interrupted".into();
+            let interrupted = backoff.after_failure(cause, Duration::ZERO, fastrand::f64(), self.clock.now());
+            self.store.save_backoff(Some(name), interrupted).await?;
+        }
 
         let attempt = Attempt {
             name,
-            challenge_types: challenge_types(self.settings.http_challenge, backoff.failures),
+            challenge_types: challenge_types(name, self.settings.http_challenge, backoff.failures),
+            replaces: advice.renew_at.and_then(|_| renewal_info::certificate_id(&slot.identity())),
             settings: &self.settings,
             http: http.for_attempt(),
             store: &self.store,
             challenges: &self.challenges,
             log: &self.log,
+            record: Default::default(),
         };
-        let outcome = tokio::time::timeout(ORDER_TIMEOUT, attempt.run()).await;
-        let (chain, key) =
-            outcome.map_err(|_| OrderFailure::new("the order took more than three minutes"))??;
+        let (chain, key) = attempt.run().await?;
         let issued = Issued { obtained: self.clock.now(), chain, key };
         let identity = issued.identity(name).map_err(|cause| {
             OrderFailure::new(format_args!("the authority's answer is of no use: {cause}"))
@@ -170,7 +215,11 @@ impl AcmeClient {
             self.log.warn(trouble);
         }
         slot.set_error(trouble);
-        (self.names[index].backoff, self.names[index].issued) = (Backoff::default(), Some(issued));
+        let (entry, now) = (&mut self.names[index], self.clock.now());
+        if std::mem::take(&mut entry.advice).renew_at.is_some_and(|advised| advised <= now) {
+            entry.ignores_advice_until = now + DAY;
+        }
+        (entry.backoff, entry.issued) = (Backoff::default(), Some(issued));
     }
 
     async fn note_failure(&mut self, index: usize, failure: OrderFailure) {
@@ -199,23 +248,24 @@ impl AcmeClient {
     }
 }
 
-fn wants_certificate(slot: &CertSlot, now: Timestamp) -> bool {
-    match slot.issuer() {
-        Issuer::Acme { obtained } => schedule::is_renewal_due(slot.identity().validity, obtained, now),
-        _ => true,
-    }
-}
-
 impl AcmeName {
     fn is_due(&self, now: Timestamp) -> bool {
-        self.backoff.allows(now) && wants_certificate(&self.slot, now)
+        self.backoff.allows(now) && self.wants_certificate(now)
+    }
+
+    /// Whether the name has no certificate from ACME, or one that should be renewed.
+    fn wants_certificate(&self, now: Timestamp) -> bool {
+        let Issuer::Acme { obtained } = self.slot.issuer() else { return true };
+        let advised = self.advice.renew_at.map(|advised| advised.max(self.ignores_advice_until));
+        schedule::is_renewal_due(self.slot.identity().validity, obtained, advised, now)
     }
 }
 
-/// The challenge types to try, best first. The two take turns, since a firewall or a CDN may let only one of them
-/// through.
-fn challenge_types(has_plain_listener: bool, failures: u32) -> &'static [ChallengeType] {
+/// The challenge types to try, best first. HTTP and TLS take turns, since a firewall or a CDN may let only one of
+/// them through.
+fn challenge_types(name: &str, has_plain_listener: bool, failures: u32) -> &'static [ChallengeType] {
     match (has_plain_listener, failures % 2) {
+        _ if name.starts_with('*') => &[ChallengeType::Dns01],
         (false, _) => &[ChallengeType::TlsAlpn01],
         (true, 0) => &[ChallengeType::Http01, ChallengeType::TlsAlpn01],
         (true, _) => &[ChallengeType::TlsAlpn01, ChallengeType::Http01],

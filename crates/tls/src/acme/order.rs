@@ -1,34 +1,42 @@
 //! One attempt to get a certificate for one name: account, order, challenge, certificate.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use forecourt_runtime::Log;
 use instant_acme::{
-    Account, AuthorizationStatus, ChallengeType, Error, Identifier, NewAccount, NewOrder, Order, OrderStatus,
-    RetryPolicy,
+    Account, AuthorizationStatus, CertificateIdentifier, ChallengeType, Error, ExternalAccountKey,
+    Identifier, NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
 };
 use rcgen::{CertificateParams, CertificateSigningRequest, DistinguishedName};
 
 use super::challenges::{AcmeProof, Challenges};
+use super::dns::{DnsHook, TxtRecord};
 use super::failure::{OrderFailure, kind_of};
 use super::http::Http;
 use super::store::{AcmeStore, Registration};
 use crate::AcmeOptions;
 use crate::identity::new_key;
 
+/// The limit for a whole order in real time, besides what the DNS challenge takes. The other names wait meanwhile.
+const ORDER_TIMEOUT: Duration = Duration::from_secs(180);
 /// How long to poll for the authority's verdict, and again for the certificate.
 const TIMEOUT: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(90));
 
 /// All that one order needs.
 pub(super) struct Attempt<'a> {
     pub name: &'a str,
-    /// The challenge types that our listeners can answer, best first.
+    /// The challenge types that we can answer, best first.
     pub challenge_types: &'a [ChallengeType],
+    /// The certificate that is being renewed, if the authority gives renewal information.
+    pub replaces: Option<CertificateIdentifier<'static>>,
     pub settings: &'a AcmeOptions,
     pub http: Http,
     pub store: &'a AcmeStore,
     pub challenges: &'a Challenges,
     pub log: &'a Log,
+    /// Set once `dns_command` has been asked to publish a record.
+    pub record: OnceLock<TxtRecord>,
 }
 
 impl Attempt<'_> {
@@ -41,7 +49,15 @@ impl Attempt<'_> {
             order.finalize_csr(request.der()).await?;
             Ok((order.poll_certificate(&TIMEOUT).await?, key))
         };
-        steps.await.map_err(|failure: OrderFailure| OrderFailure {
+        let hook = self.settings.dns_hook.as_ref().filter(|_| self.challenge_types == [ChallengeType::Dns01]);
+        let outcome =
+            tokio::time::timeout(ORDER_TIMEOUT + hook.map(DnsHook::time_limit).unwrap_or_default(), steps)
+                .await;
+        if let Some((hook, record)) = hook.zip(self.record.get()) {
+            hook.remove(record, self.log).await;
+        }
+        let outcome = outcome.map_err(|_| OrderFailure::new("the order took more than three minutes"))?;
+        outcome.map_err(|failure: OrderFailure| OrderFailure {
             demanded_wait: self.http.demanded_wait().unwrap_or(failure.demanded_wait),
             ..failure
         })
@@ -50,7 +66,17 @@ impl Attempt<'_> {
     async fn place_order(&self) -> Result<Order, OrderFailure> {
         let identifiers = [Identifier::Dns(self.name.into())];
         let request = NewOrder::new(&identifiers);
-        match self.account().await?.new_order(&request).await {
+        let account = self.account().await?;
+        if let Some(replaced) = self.replaces.clone() {
+            match account.new_order(&NewOrder::new(&identifiers).replaces(replaced)).await {
+                Ok(order) => return Ok(order),
+                Err(error) if self.http.demanded_wait().is_some() => return Err(error.into()),
+                // Another front's account may have ordered the old certificate, or an earlier attempt may have
+                // claimed it. An ordinary order is good all the same.
+                Err(_) => {}
+            }
+        }
+        match account.new_order(&request).await {
             Err(Error::Api(problem)) if means_account_is_gone(&problem) => {
                 self.store.set_account_aside().await?;
                 Ok(self.account().await?.new_order(&request).await?)
@@ -75,7 +101,10 @@ impl Attempt<'_> {
             only_return_existing: false,
         };
         let builder = Account::builder_with_http(Box::new(self.http.clone()));
-        let (account, credentials) = builder.create(&request, self.settings.directory.clone(), None).await?;
+        let binding = self.settings.external_account.as_ref();
+        let binding = binding.map(|account| ExternalAccountKey::new(account.key_id.clone(), &account.key));
+        let (account, credentials) =
+            builder.create(&request, self.settings.directory.clone(), binding.as_ref()).await?;
         self.store.save_account(Registration { email: self.settings.email.clone(), credentials }).await?;
         self.log.info(format_args!("registered the ACME account {}", account.id()));
         Ok(account)
@@ -121,19 +150,25 @@ impl Attempt<'_> {
             let kind = self.challenge_types.iter().find(is_offered);
             let mut challenge =
                 kind.and_then(|kind| authorization.challenge(kind.clone())).ok_or_else(|| {
-                    OrderFailure::new("the authority offers no challenge that our listeners can answer")
+                    OrderFailure::new("the authority offers no challenge that this server can answer")
                 })?;
             let answer = challenge.key_authorization();
-            let proof = match challenge.r#type {
-                ChallengeType::Http01 => {
-                    AcmeProof::Http { token: challenge.token.clone(), answer: answer.as_str().into() }
+            match (&challenge.r#type, &self.settings.dns_hook) {
+                (ChallengeType::Dns01, Some(hook)) => {
+                    let record = TxtRecord::new(self.name.trim_start_matches("*."), answer.dns_value());
+                    hook.publish(self.record.get_or_init(|| record)).await?;
                 }
-                _ => AcmeProof::Tls {
-                    name: self.name.into(),
-                    digest: answer.digest().as_ref().try_into().map_err(OrderFailure::new)?,
-                },
-            };
-            _offer = Some(self.challenges.offer(proof).await);
+                (ChallengeType::Http01, _) => {
+                    let proof =
+                        AcmeProof::Http { token: challenge.token.clone(), answer: answer.as_str().into() };
+                    _offer = Some(self.challenges.offer(proof).await);
+                }
+                _ => {
+                    let digest = answer.digest().as_ref().try_into().map_err(OrderFailure::new)?;
+                    _offer =
+                        Some(self.challenges.offer(AcmeProof::Tls { name: self.name.into(), digest }).await);
+                }
+            }
             challenge.set_ready().await?;
         }
         match order.poll_ready(&TIMEOUT).await? {

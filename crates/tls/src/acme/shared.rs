@@ -56,7 +56,7 @@ impl AcmeClient {
                 slot.set_error(Some(format!("waiting for the other fronts: {cause}")));
                 if Duration::from_millis(now - *sync.waiting_since.get_or_insert(now)) >= ALONE_AFTER {
                     sync.waiting_since = None;
-                    self.attempt(index, http).await;
+                    drop(self.attempt(index, http).await);
                 }
             }
             Err(_) => {}
@@ -79,25 +79,36 @@ impl AcmeClient {
         if !self.is_due(index) || !peers.take_turn(&turn, TURN).await? {
             return Ok(());
         }
-        let keep_turn = async {
-            loop {
-                tokio::time::sleep(TURN / 4).await;
-                // Losing the turn costs a second certificate at worst.
-                let _ = peers.take_turn(&turn, TURN).await;
-            }
-        };
         let order = async {
             // The last holder may have finished just now.
             self.compare(index, peers).await?;
             if self.is_due(index) {
-                self.attempt(index, http).await;
+                drop(self.attempt(index, http).await);
                 self.compare(index, peers).await?;
             }
             Ok(())
         };
-        let outcome: Result<(), String> =
-            tokio::select! { outcome = order => outcome, never = keep_turn => never };
-        outcome.and(peers.take_turn(&turn, Duration::ZERO).await.map(drop))
+        keeping_turn(peers, &turn, order).await
+    }
+
+    /// Orders a certificate that the operator has asked for, and shares it. A front that is cut off orders by itself.
+    pub(super) async fn renew_shared(
+        &mut self,
+        index: usize,
+        http: &Http,
+        peers: &dyn AcmePeers,
+    ) -> Result<(), String> {
+        let turn = self.store.shared_name("order", &self.names[index].name);
+        if peers.take_turn(&turn, TURN).await == Ok(false) {
+            return Err("another front is ordering this certificate just now".into());
+        }
+        let order = async {
+            let outcome = self.attempt(index, http).await;
+            // If this fails, the next comparison shares the certificate.
+            let _ = self.compare(index, peers).await;
+            outcome
+        };
+        keeping_turn(peers, &turn, order).await
     }
 
     /// Takes over the shared certificate if it is newer than ours, and shares ours if that is newer.
@@ -128,10 +139,10 @@ impl AcmeClient {
     /// Takes over or shares the later retry time. The record is about one certificate's renewal, so failures before
     /// the last success do not count.
     async fn compare_failures(&mut self, index: usize, peers: &dyn AcmePeers) -> Result<(), String> {
-        let AcmeName { name, slot, backoff, issued, .. } = &mut self.names[index];
-        if !super::wants_certificate(slot, self.clock.now()) {
+        if !self.names[index].wants_certificate(self.clock.now()) {
             return Ok(());
         }
+        let AcmeName { name, slot, backoff, issued, .. } = &mut self.names[index];
         let since = issued.as_ref().map_or(0, |issued| issued.obtained.0);
         let record = self.store.shared_name(&format!("failures-{since}"), name);
         let theirs = read::<Backoff>(peers, &record).await?;
@@ -150,6 +161,21 @@ impl AcmeClient {
         }
         Ok(())
     }
+}
+
+/// Runs `work` while extending a turn that this front has taken, and then gives the turn back.
+async fn keeping_turn<T>(peers: &dyn AcmePeers, turn: &str, work: impl Future<Output = T>) -> T {
+    let keep_turn = async {
+        loop {
+            tokio::time::sleep(TURN / 4).await;
+            // Losing the turn costs a second certificate at worst.
+            let _ = peers.take_turn(turn, TURN).await;
+        }
+    };
+    let outcome = tokio::select! { outcome = work => outcome, never = keep_turn => never };
+    // A turn that cannot be given back runs out by itself.
+    let _ = peers.take_turn(turn, Duration::ZERO).await;
+    outcome
 }
 
 /// Reads a shared record. What a later release has written is an error, so that it is not written over.

@@ -132,6 +132,7 @@ impl AcmeStore {
 
 /// A file name for a host name. It is the name itself wherever that is plain enough.
 fn stem(name: &str) -> String {
+    let name = name.replacen('*', "wildcard_", 1);
     let is_plain = |letter: &char| letter.is_ascii_alphanumeric() || "-._".contains(*letter);
     let plain: String = name.chars().filter(is_plain).take(MAX_STEM).collect();
     if plain == name { plain } else { format!("{plain}-{:016x}", xxh3_64(name.as_bytes())) }

@@ -11,13 +11,13 @@ use rustls::ServerConnection;
 use crate::pebble::Pebble;
 use crate::scene::{DAY, MINUTE, Scene, Upkeep, has_p256_key, let_upkeep_look};
 
-const ROOT: &str = "pebble.pem";
+pub const ROOT: &str = "pebble.pem";
 /// Two thirds of Pebble's five years are 1,217 days.
 const NEARLY_DUE: u32 = 1210;
 
 /// The two listeners that a server would have.
 #[derive(Default)]
-struct Front {
+pub struct Front {
     certificates: Mutex<Option<Arc<Certificates>>>,
 }
 
@@ -49,7 +49,7 @@ impl Front {
         let _ = ServerConnection::new(certificates.tcp_config()).unwrap().complete_io(&mut socket);
     }
 
-    fn serve(&self, scene: &Scene, hosts: &[&str]) -> (Arc<Certificates>, Upkeep) {
+    pub fn serve(&self, scene: &Scene, hosts: &[&str]) -> (Arc<Certificates>, Upkeep) {
         let certificates = scene.open(&[(hosts, CertSource::Automatic)]);
         *self.certificates.lock() = Some(certificates.clone());
         let upkeep = scene.maintain(&certificates);
@@ -57,7 +57,7 @@ impl Front {
     }
 }
 
-fn start() -> (Scene, Arc<Front>, Pebble) {
+pub fn start() -> (Scene, Arc<Front>, Pebble) {
     let (mut scene, front) = (Scene::new(), Arc::<Front>::default());
     let pebble = Pebble::start(front.listen(Front::http), front.listen(Front::tls));
     (scene.acme.directory, scene.acme.ca) = (pebble.directory.clone(), Some(pebble.ca.clone()));
@@ -65,7 +65,7 @@ fn start() -> (Scene, Arc<Front>, Pebble) {
     (scene, front, pebble)
 }
 
-fn orders(pebble: &Pebble) -> usize {
+pub fn orders(pebble: &Pebble) -> usize {
     pebble.log().matches("Added order").count()
 }
 

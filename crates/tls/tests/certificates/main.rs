@@ -12,4 +12,6 @@ mod pebble;
 #[path = "../support/ports.rs"]
 mod ports;
 mod refusals;
+#[cfg(feature = "outside")]
+mod renewal_info;
 mod scene;

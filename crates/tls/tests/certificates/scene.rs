@@ -48,7 +48,7 @@ impl Scene {
         let lines = Lines::default();
         let scene = Self {
             clock: Clock::fake(Clock::system().now()),
-            acme: AcmeOptions { directory: "unset".into(), email: None, ca: None, http_challenge: true },
+            acme: AcmeOptions { directory: "unset".into(), http_challenge: true, ..AcmeOptions::default() },
             intermediate: CertifiedIssuer::signed_by(authority("intermediate"), new_key(), &root).unwrap(),
             folder: TempDir::new().unwrap(),
             log: Log::new(lines.clone()).unwrap(),

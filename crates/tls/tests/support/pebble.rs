@@ -29,6 +29,7 @@ pub struct Pebble {
     port: u16,
     management_port: u16,
     dns_port: u16,
+    dns_management_port: u16,
     server: Option<Process>,
     _dns: Process,
     folder: TempDir,
@@ -67,12 +68,33 @@ impl Pebble {
             port,
             management_port,
             dns_port,
+            dns_management_port,
             server: None,
             _dns: Process::start(dns, folder.path().join("dns.log"), &[dns_port, dns_management_port]),
             folder,
         };
         pebble.restart();
         pebble
+    }
+
+    /// Starts again, and from then on registers only those who have this external account. The key is in Base64.
+    pub fn require_external_account(&mut self, key_id: &str, key: &str) {
+        let path = self.folder.path().join("config.json");
+        let mut config: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        config["pebble"]["externalAccountBindingRequired"] = true.into();
+        config["pebble"]["externalAccountMACKeys"] = serde_json::json!({ key_id: key });
+        fs::write(path, config.to_string()).unwrap();
+        self.restart();
+    }
+
+    /// A shell script for `dns_command` that sets records in Pebble's DNS server. It notes its arguments in `calls`.
+    pub fn dns_script(&self) -> String {
+        let port = self.dns_management_port;
+        format!(
+            r#"echo "$@" >> calls
+            if [ "$1" = present ]; then call=set-txt; else call=clear-txt; fi
+            curl -fsS --noproxy '*' -d "{{\"host\": \"$2\", \"value\": \"$3\"}}" http://127.0.0.1:{port}/$call"#
+        )
     }
 
     pub fn stop(&mut self) {

@@ -1,8 +1,5 @@
 //! The fronts get each certificate from Pebble once.
 
-#[path = "../../../../tls/tests/support/pebble.rs"]
-mod pebble;
-
 use std::net::SocketAddr;
 use std::process::Command;
 use std::time::Duration;
@@ -14,8 +11,8 @@ use forecourt_wire::Clock;
 
 use super::Valkey;
 use crate::harness::{Folder, PROGRAM, Process, TlsClient, wait_until};
+use crate::pebble::Pebble;
 use crate::ports::free_ports;
-use pebble::Pebble;
 
 const NAME: &str = "site.test";
 const SECRET: &str = "a secret that is long enough for a cluster";
@@ -103,6 +100,22 @@ fn one_front_orders_another_answers_the_challenge_and_all_serve_it() {
         assert_eq!(scene.pebble.log().contains("Attempting to validate w/ HTTP"), by_http);
         assert!(folders.iter().all(|folder| issued(folder) == issued(&folders[0])));
     }
+}
+
+#[test]
+fn a_certificate_that_the_operator_renews_on_one_front_reaches_the_others() {
+    let scene = Scene::start();
+    let folders = [(); 2].map(|()| scene.front(true));
+    let fronts = folders.each_ref().map(|folder| folder.spawn("run"));
+    wait_until_trusted(&folders[0], fronts[0].address_for("https"));
+    wait_until_trusted(&folders[1], fronts[1].address_for("https"));
+    wait_until("the first order has ended", || !scene.valkey.ask("KEYS forecourt:turn:*").contains(NAME));
+    let first = issued(&folders[0]);
+    folders[1].run(&format!("renew {NAME}")).assert_exit(0);
+    wait_until("both have the new one", || {
+        issued(&folders[0]) != first && issued(&folders[0]) == issued(&folders[1])
+    });
+    assert_eq!(scene.orders(), 2);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod absence;
 mod access;
 mod app;
+mod bans;
 mod certificates;
 mod clock;
 mod fixture;

@@ -32,3 +32,21 @@ pub fn copy_fixture(name: &str, to: &Path) {
     let from = format!("../../fixtures/{name}/.");
     assert!(Command::new("cp").arg("-r").arg(from).arg(to).status().unwrap().success());
 }
+
+/// Something that `scripts/test` has put under `target`.
+#[cfg(feature = "outside")]
+#[track_caller]
+pub fn installed(name: &str) -> std::path::PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target").join(name);
+    path.canonicalize().unwrap_or_else(|_| panic!("target/{name} is missing: scripts/test installs it"))
+}
+
+/// The first example in a page of the manual that is in this language and holds this text.
+#[cfg(feature = "outside")]
+#[track_caller]
+pub fn example_in(page: &str, language: &str, text: &str) -> String {
+    let page =
+        std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(page)).unwrap();
+    let mut examples = page.split("```").filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
+    examples.find(|example| example.contains(text)).expect("the manual has no such example").into()
+}

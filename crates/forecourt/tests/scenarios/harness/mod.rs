@@ -27,6 +27,8 @@ use tempfile::TempDir;
 pub use client::{Ask, Connection, Pending, Reply, ask, get};
 pub use content::{gzip, noise, page, prose};
 pub use files::copy_fixture;
+#[cfg(feature = "outside")]
+pub use files::{example_in, installed};
 pub use origin::{Answer, Exchange, Origin, answer, ok, redirect};
 pub use process::{Folder, PROGRAM, Process, is_running, serve_site};
 pub use secure::{Protocol, TlsClient};
