@@ -11,5 +11,6 @@ pub mod wordpress {
     mod cli_plugin;
     pub mod database;
     pub mod init;
+    mod network;
     pub(crate) mod scripts;
 }

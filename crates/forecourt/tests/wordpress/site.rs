@@ -117,7 +117,9 @@ impl Site {
     /// A site whose pages are rendered only when a test asks for them.
     pub fn serve_on_demand(installation: Installation) -> Self {
         Self::serve(installation, |file| {
-            file + "cron.every = '1h'\ncache = { refill = false, audit = false, ask_as_stranger = 'never' }\n"
+            let settings =
+                "cron.every = '1h'\ncache = { refill = false, audit = false, ask_as_stranger = 'never' }";
+            file.replace("[[site]]", &format!("[[site]]\n{settings}"))
         })
     }
 

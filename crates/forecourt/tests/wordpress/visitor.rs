@@ -10,13 +10,19 @@ use crate::harness::{Ask, Connection, Reply, ask};
 
 pub struct Visitor {
     address: SocketAddr,
+    host: String,
     pub cookies: BTreeMap<String, String>,
     nonce: String,
 }
 
 impl Visitor {
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, cookies: BTreeMap::new(), nonce: String::new() }
+        Self { address, host: address.to_string(), cookies: BTreeMap::new(), nonce: String::new() }
+    }
+
+    /// The same visitor, asking for this host.
+    pub fn at(self, host: &str) -> Self {
+        Self { host: host.into(), ..self }
     }
 
     pub fn logged_in(mut self) -> Self {
@@ -32,7 +38,7 @@ impl Visitor {
         if !pairs.is_empty() {
             request = request.header("Cookie", &pairs.join("; "));
         }
-        let reply = Connection::open(self.address).send(request.host(&self.address.to_string())).reply();
+        let reply = Connection::open(self.address).send(request.host(&self.host)).reply();
         for line in reply.head.headers.all(name::SET_COOKIE).map(String::from_utf8_lossy) {
             let (name, value) = line.split(';').next().unwrap().split_once('=').unwrap();
             match line.contains("Max-Age=0") {

@@ -19,6 +19,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::cli_plugin;
+use super::network::NetworkKind;
 use crate::program;
 
 const PRINT_HOME: &str = include_str!("print_home.php");
@@ -75,15 +76,22 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             "PHP-FPM is not installed\ninstall the packages php-fpm and php-mysql".into(),
         ));
     }
-    let home = site.home();
+    let (home, network) = match site.print_home() {
+        Ok(printed) => {
+            let (rest, network) = NetworkKind::split_off(&printed);
+            (home_in(rest), network)
+        }
+        Err(cause) => (Err(cause), None),
+    };
     let listen = match &args.listen[..] {
         [] => vec![home.as_ref().ok().and_then(local_address).unwrap_or(DEFAULT_LISTEN)],
         chosen => chosen.to_vec(),
     };
-    let file = write_file(&site.folder, &site.to_toml(&listen))?;
+    let file = write_file(&site.folder, &(site.to_toml(&listen) + network.map_or("", NetworkKind::routes)))?;
     let plugin =
         args.cli_plugin.then(|| cli_plugin::place(&site.folder.join(&site.root), &file)).transpose()?;
     let mut notes = site.notes(&home, &listen);
+    notes.extend(network.map(|kind| kind.note(home.as_ref().map_or("example.org", Url::host))));
     notes.push(match &plugin {
         Some(plugin) => format!("{} reports changes from WP-CLI and system cron", plugin.display()),
         None => "to have changes from WP-CLI and system cron purged too, run this command again with \
@@ -95,7 +103,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         let server_user = site.server_user.map(|user| user.name).or(user.clone());
         output::json(&json!({
             "ok": true, "file": file, "listen": listen, "home": home, "user": user, "server_user": server_user,
-            "notes": notes, "cli_plugin": plugin,
+            "network": network.map(NetworkKind::name), "notes": notes, "cli_plugin": plugin,
         }));
     } else {
         notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
@@ -140,8 +148,8 @@ impl WordPressFolder {
         Ok(Self { folder, root, user, server_user, has_links_out })
     }
 
-    /// The site's URL, as its database has it. This runs the site's own code, so it drops root's rights.
-    fn home(&self) -> Result<Url, String> {
+    /// The output of `print_home.php`. This runs the site's own code, so it drops root's rights.
+    fn print_home(&self) -> Result<String, String> {
         let root = self.folder.join(&self.root);
         if ["wp-config.php", "../wp-config.php"].iter().all(|name| !root.join(name).exists()) {
             return Err(
@@ -163,16 +171,7 @@ impl WordPressFolder {
             .map_err(|error| {
                 format!("the database was not checked, as PHP could not be run in the folder: {error}")
             })?;
-        let stdout = String::from_utf8_lossy(&output.stdout);
-        match stdout.rsplit_once("\nhome=") {
-            Some((_, "")) => {
-                Err("the database is empty, so the first visitor will be asked to install WordPress".into())
-            }
-            Some((_, home)) => {
-                Url::parse(home).map_err(|error| format!("the site's address {home:?} is faulty: {error}"))
-            }
-            None => Err(format!("WordPress does not start with its wp-config.php: {}", summary(&stdout))),
-        }
+        Ok(String::from_utf8_lossy(&output.stdout).into())
     }
 
     fn to_toml(&self, listen: &[Listen]) -> String {
@@ -253,6 +252,19 @@ impl WordPressFolder {
                  `user = \"{php}\"` under [pool.php]"
             )),
         }
+    }
+}
+
+/// The site's URL as its database has it, from the output of `print_home.php`.
+fn home_in(printed: &str) -> Result<Url, String> {
+    match printed.rsplit_once("\nhome=") {
+        Some((_, "")) => {
+            Err("the database is empty, so the first visitor will be asked to install WordPress".into())
+        }
+        Some((_, home)) => {
+            Url::parse(home).map_err(|error| format!("the site's address {home:?} is faulty: {error}"))
+        }
+        None => Err(format!("WordPress does not start with its wp-config.php: {}", summary(printed))),
     }
 }
 

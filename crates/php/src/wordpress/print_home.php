@@ -1,5 +1,14 @@
 <?php
-// Run in a WordPress folder, this loads just enough to reach the database, and prints the site's address on a last line.
+// Run in a WordPress folder, this loads just enough to reach the database, and prints the site's address on a line
+// of its own. For a multisite, a last line says where its sites are.
+
+// wp-config.php has told this even if the database then ends the script.
+register_shutdown_function(function () {
+    if (function_exists('is_multisite') && is_multisite()) {
+        $has_subdomains = defined('SUBDOMAIN_INSTALL') ? SUBDOMAIN_INSTALL : defined('VHOST') && VHOST === 'yes';
+        echo "\nnetwork=", $has_subdomains ? 'subdomains' : 'subfolders';
+    }
+});
 
 define('SHORTINIT', true);
 $_SERVER += ['HTTP_HOST' => 'localhost', 'REQUEST_URI' => '/'];
