@@ -17,9 +17,12 @@ use crate::table::Setting;
 use crate::value::{List, Short, Spanned};
 
 const TEXTS: &[(&str, &str)] = &[
+    ("dokuwiki", include_str!("../profiles/dokuwiki.toml")),
     ("drupal", include_str!("../profiles/drupal.toml")),
     ("joomla", include_str!("../profiles/joomla.toml")),
+    ("mediawiki", include_str!("../profiles/mediawiki.toml")),
     ("plone", include_str!("../profiles/plone.toml")),
+    ("wagtail", include_str!("../profiles/wagtail.toml")),
     ("wordpress", include_str!("../profiles/wordpress.toml")),
 ];
 

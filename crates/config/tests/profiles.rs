@@ -77,7 +77,7 @@ fn a_pool_with_php_is_one_worker_that_reports_wordpress_edits_but_not_drupals() 
 fn mistakes_are_named() {
     for (site, expected) in [
         ("profile = 'Wordpres'", "did you mean `wordpress`?"),
-        ("profile = 'typo3'", "`drupal`, `joomla`, `plone`, `wordpress`"),
+        ("profile = 'typo3'", "`dokuwiki`, `drupal`, `joomla`, `mediawiki`, `plone`, `wagtail`, `wordpress`"),
         ("[[site]]\nhosts = 'b.test'\nroot = '/'\nprofile = 'wordpress'", "needs the site to have a pool"),
         ("site_path = 'Plone'", "did you mean `/Plone`?"),
         ("site_path = '/$host'", "it can hold `$domain`"),

@@ -26,9 +26,12 @@ fn every_example_is_a_valid_file() {
     for name in ["valkey.password", "cluster.secret"] {
         std::fs::write(folder.path().join(name), "a secret that is long enough for a cluster").unwrap();
     }
+    let debian_roots = regex::Regex::new(r#""/(var/lib|usr/share)/\w+wiki""#).unwrap();
     let mut count = 0;
     for (name, text) in pages() {
         for example in text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
+            // Debian's packages of the wikis need not be installed.
+            let example = &debian_roots.replace(example, "\"public\"");
             Source::new(&name, folder.path(), example).plan().unwrap_or_else(|error| panic!("{error}"));
             count += 1;
         }

@@ -1,4 +1,5 @@
-//! The real WordPress, MariaDB and PHP-FPM, from Debian's packages, behind the real binary.
+//! The real WordPress, MariaDB and PHP-FPM, from Debian's packages, behind the real binary. The other applications
+//! that have a profile are here too, since each further test program costs a link.
 
 #![cfg(feature = "outside")]
 
@@ -8,7 +9,9 @@ mod harness;
 
 mod adoption;
 mod costs;
+mod dokuwiki;
 mod edits;
+mod mediawiki;
 mod model;
 mod network;
 mod own_fpm;
@@ -17,3 +20,5 @@ mod privacy;
 mod reports;
 mod site;
 mod visitor;
+mod wagtail;
+mod wiki;
