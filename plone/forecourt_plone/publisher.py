@@ -156,6 +156,9 @@ class Publisher:
             except sharing.NotForStandIn:
                 response = Response.empty()
         read = reads.finish()
+        if active.session and not active.stand_in:
+            # `explain` would show them, and they may name the person.
+            read.phrases = []
         _describe(response, read, site)
         return response, read
 

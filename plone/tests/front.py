@@ -146,7 +146,7 @@ class Visitor:
 
 def is_hit(response):
     status = response.headers["Cache-Status"]
-    return "; hit;" in status and "detail=" not in status
+    return "; hit;" in status and ("detail=" not in status or "detail=new-session" in status)
 
 
 @contextmanager

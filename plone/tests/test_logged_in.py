@@ -171,7 +171,7 @@ def test_a_form_from_a_shared_page_works_after_the_key_ring_has_rotated(intranet
         links.append(html.unescape(link))
     for _ in range(4):
         intranet.worker.visit("/@@people?do=rotate_keys", "POST", headers=intranet.worker.login())
-    assert "confirm-action" in second.get(links[0]).headers["Location"]
+    assert second.get(links[0]).status == 403
     assert intranet.stranger().get(page).status == 200
     second.get(links[1])
     assert intranet.stranger().get(page).status == 302

@@ -166,7 +166,7 @@ def traverse(find: Callable[[], Any], request: Any, active: ActiveRequest) -> An
     user = getSecurityManager().getUser()
     if user is None or (active.stand_in is None and user.getId() != active.session.user_id):
         _refuse(active, "Zope takes the visitor for somebody else here")
-    elif not _is_for_readers(request):
+    elif not _is_for_readers(request, published):
         _refuse(active, "the view is for editing or managing")
     return published
 
@@ -177,7 +177,7 @@ def _refuse(active: ActiveRequest, reason: str) -> None:
         raise NotForStandIn
 
 
-def _is_for_readers(request: Any) -> bool:
+def _is_for_readers(request: Any, published: Any) -> bool:
     """Whether all who may see the item may see the view.
 
     Other views are forms and control panels, which show much that is not in the database, such as
@@ -185,7 +185,9 @@ def _is_for_readers(request: Any) -> bool:
     """
     if request.roles is None:
         return True
-    item = next(filter(kinds.is_item, request["PARENTS"]), None)
+    # The REST API hides the items among the parents in wrappers.
+    above = [getattr(published, "context", None), *request["PARENTS"]]
+    item = next(filter(kinds.is_item, above), None)
     allowed = set(request.roles) if isinstance(request.roles, (list, tuple)) else set()
     readers = (rolesForPermissionOn(permission, item) for permission in _READING)
     return "Anonymous" in allowed or any(map(allowed.issuperset, filter(None, readers)))
