@@ -80,6 +80,14 @@ def test_a_stock_piece_with_an_add_ons_template_is_rendered_for_each_page(worker
         worker.visit("/@@people?do=take_viewlets", "POST", headers=worker.login())
 
 
+def test_a_folders_documents_share_one_navigation_portlet(worker, pages):
+    def renders(page):
+        worker.visit(page)
+        return int(worker.visit("/@@people?do=count_menus").text)
+
+    assert renders(pages[0]) == renders(pages[1]) == renders(pages[2]) - 1
+
+
 def test_each_item_of_a_folder_gets_the_navigation_that_plone_would_render(worker, folder):
     items = [worker.add(folder, kind) for kind in ("Document", "Folder", "News Item", "Document")]
     items.append(worker.add(folder, "Document", exclude_from_nav=True))

@@ -1,10 +1,11 @@
 """Keeps the navigation portlet for all the documents of one folder.
 
 Their portlets differ only in which entry is marked as the current one. So the portlet is rendered
-for the folder twice, with no document marked and with all of them marked, and each document takes
-its own entry from the second and the rest from the first.
+for the folder with no entry marked, and each document adds the mark to its own.
 """
 
+import html
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from zope.interface import providedBy
 
 RENDERER = "plone.app.portlets.portlets.navigation.Renderer"
 _ENTRY = "<li "
+_LINK = re.compile(r'<a href="([^"]*)"')
+_STATE = re.compile(r' class="state-[^ "]*')
 
 
 @dataclass
@@ -22,15 +25,21 @@ class Menu:
 
     # Its HTML, cut before each entry.
     parts: list[str]
-    # For each document's ID, the number of its part and that part as the current entry.
-    marked: dict[str, tuple[int, str]]
+    # The number of each document's part, by its ID.
+    documents: dict[str, int]
 
     def html_for(self, name: str) -> str | None:
         """`None` for a document that is listed only on its own page, such as an excluded one."""
-        if name not in self.marked:
+        if (number := self.documents.get(name)) is None:
             return None
-        number, part = self.marked[name]
-        return _ENTRY.join([*self.parts[:number], part, *self.parts[number + 1 :]])
+        parts = self.parts.copy()
+        parts[number] = _marked(parts[number])
+        return _ENTRY.join(parts)
+
+
+def _marked(entry: str) -> str:
+    entry = entry.replace("visualNoMarker", "visualNoMarker navTreeCurrentNode", 1)
+    return _STATE.sub(r"\g<0> navTreeCurrentItem navTreeCurrentNode", entry, count=1)
 
 
 def folder_of(renderer: Any) -> Any:
@@ -69,14 +78,17 @@ def make(renderer: Any) -> Menu | None:
         return None
     node |= {"currentItem": False, "currentParent": True}
     documents = [child for child in node["children"] if not child["item"].is_folderish]
-    plain = renderer.render().split(_ENTRY)
-    for document in documents:
-        document["currentItem"] = True
-    marked = renderer.render().split(_ENTRY)
-    changed = [(number, part) for number, part in enumerate(marked) if part != plain[number]]
-    if len(changed) != len(documents):
+    parts = renderer.render().split(_ENTRY)
+    links = ((_LINK.search(part), number) for number, part in enumerate(parts) if number)
+    by_url = {html.unescape(link[1]): number for link, number in links if link}
+    listed = [one for one in documents if one["getURL"] in by_url]
+    if not listed:
         return None
-    return Menu(plain, {one["id"]: part for one, part in zip(documents, changed, strict=True)})
+    # Another release of Plone may mark the entry in another way.
+    sample = renderer.recurse(children=[listed[0] | {"currentItem": True}], level=1, bottomLevel=0)
+    if _marked(parts[by_url[listed[0]["getURL"]]]).partition("</a>")[0] not in sample:
+        return None
+    return Menu(parts, {one["id"]: by_url[one["getURL"]] for one in listed})
 
 
 def _find(node: dict[str, Any], path: str) -> dict[str, Any]:

@@ -152,8 +152,7 @@ def _find_portlet(find: Function, manager: Any, data: Any) -> Any:
 
 
 def _find_menu(renderer: Any) -> tuple[bool, str] | None:
-    # Making a menu costs two renders, which one person's visits would seldom pay back.
-    if not store.is_for_many() or (folder := navigation_portlet.folder_of(renderer)) is None:
+    if (folder := navigation_portlet.folder_of(renderer)) is None:
         return None
     menu = _kept_portlet(renderer.__class__, renderer, folder, navigation_portlet.make)
     html = menu and menu.html_for(renderer.context.getId())

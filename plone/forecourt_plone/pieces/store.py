@@ -127,12 +127,6 @@ def kept(key: Hashable, make: Callable[[], Value], *, is_stock: bool = True) -> 
     return cast("Value | None", piece.value)
 
 
-def is_for_many() -> bool:
-    """Whether the calling thread renders for strangers or for a class, and not for one person."""
-    active = active_requests.current()
-    return bool(active and (active.stand_in or not active.is_logged_in))
-
-
 def _demands(directive: str) -> bool:
     return directive in getRequest().environ.get("HTTP_CACHE_CONTROL", "")
 

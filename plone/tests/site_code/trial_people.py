@@ -4,6 +4,7 @@ import json
 import uuid
 
 from plone.app.layout.viewlets.common import ViewletBase
+from plone.app.portlets.portlets import navigation
 from plone.keyring.interfaces import IKeyManager
 from plone.protect.authenticator import createToken
 from trial_views import Trial
@@ -11,7 +12,16 @@ from zope.component import getUtility
 from zope.interface import Interface, alsoProvides, noLongerProvides
 
 from forecourt_plone.api import keep_viewlet
+from forecourt_plone.dependencies.patching import around
 from plone import api
+
+menus = []
+
+
+@around(navigation.Renderer, "render")
+def _count_menu(render, renderer):
+    menus.append(None)
+    return render(renderer)
 
 
 class IWithViewlets(Interface):
@@ -60,6 +70,9 @@ class People(Trial):
 
     def use_own_key_rings(self):
         self.context.acl_users.session.per_user_keyring = True
+
+    def count_menus(self):
+        return str(len(menus))
 
     def rotate_keys(self):
         getUtility(IKeyManager).rotate("_forms")
