@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use forecourt_config::Names;
+use forecourt_config::{CachePolicy, Names};
 use forecourt_wire::url::{self, Scheme};
 use smallvec::SmallVec;
 
@@ -48,6 +48,13 @@ impl Key {
             }
         }
         Self { hash: KeyRef(&bytes).hash(), bytes }
+    }
+
+    /// Builds the key of a URL as a policy's `ignore_query` and `sort_query` say.
+    #[inline]
+    pub fn under(policy: &CachePolicy, scheme: Scheme, authority: &[u8], target: &str) -> Self {
+        let sorted = if policy.sort_query { with_sorted_query(target) } else { None };
+        Self::new(scheme, authority, sorted.as_deref().unwrap_or(target), &policy.ignore_query)
     }
 
     /// Adds a visitor's cookies, for that visitor's own copy. Purges still see the same URL in the key.
@@ -140,6 +147,23 @@ pub fn parameters_named<'a>(target: &'a str, names: &Names) -> impl Iterator<Ite
 
 pub(crate) fn has_parameter(target: &str, names: &Names) -> bool {
     parameters_named(target, names).next().is_some()
+}
+
+/// The target with its parameters in the order of their names, or `None` if they are in that order. Parameters of one
+/// name keep their order, because an application reads them as a list. So do `a[1]` and `a[]`, which PHP takes for one.
+fn with_sorted_query(target: &str) -> Option<String> {
+    let name = |pair: &&str| {
+        let decoded = url::percent_decode(pair.as_bytes());
+        decoded.split(|byte| matches!(byte, b'=' | b'[')).next().unwrap_or_default().to_vec()
+    };
+    // The mark of a minified asset must stay at the end, where it is looked for.
+    let bare = forecourt_config::strip_minify_mark(target).unwrap_or(target);
+    if parameters(bare).is_sorted_by_key(|pair| name(&pair)) {
+        return None;
+    }
+    let mut pairs: Vec<_> = parameters(bare).collect();
+    pairs.sort_by_cached_key(name);
+    Some(format!("{}?{}{}", url::split_target(bare).0, pairs.join("&"), &target[bare.len()..]))
 }
 
 fn parameters(target: &str) -> impl Iterator<Item = &str> {

@@ -144,6 +144,8 @@ cache_keys! {
         key_languages: List<LanguageTag> => Vec<String> = List::<LanguageTag>::default(),
         /// Query parameters that are neither in the cache key nor sent to the origin.
         ignore_query: List<Glob> => Names = List::<Glob>::default(),
+        /// Whether a query's parameters are sorted by name, so that all their orders share one copy.
+        sort_query: bool => bool = false,
         /// Headers that are left out of anonymous visitors' fetches, so that `Vary` on them makes no variants.
         ignore_vary: List<IgnorableField> => Vec<String> = List::<IgnorableField>::default(),
         /// Whether to store an anonymous response that sets a cookie, without the cookie.

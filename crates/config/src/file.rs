@@ -19,13 +19,14 @@ use crate::cron::CronTable;
 use crate::forward_auth::ForwardAuthTable;
 use crate::guard::{AuthTable, RateTable, SignedTable};
 use crate::handler::{CgiTable, MountTable, RedirectTable, RespondTable, RewriteTable};
-use crate::header_edits::EditTable;
+use crate::header_edits::{EditTable, FieldText};
 use crate::job::{JobQueueTable, JobSetting};
 use crate::nodes::NodesTable;
 use crate::origin_prefix::{PrefixTable, SitePath};
 use crate::plan::LogFormat;
 use crate::pool::PoolTable;
 use crate::replacements::Replacements;
+use crate::script_variables::ScriptVariables;
 use crate::table::{Setting, table};
 use crate::template::UrlTemplate;
 use crate::tls::{AcmeTable, Certificate, HstsTable};
@@ -244,6 +245,13 @@ site_and_route! {
         cookie_paths: Option<Replacements>,
         /// Replaces the `Domain` of the origin's cookies, as in `{ "backend.internal" = "example.org" }`. `""` removes it.
         cookie_domains: Option<Replacements>,
+        /// Variables for PHP and CGI scripts: `{ NAME = "value" }` sets one, and `false` removes it.
+        #[serde(skip_serializing_if = "ScriptVariables::is_empty")]
+        #[schemars(extend("writeOnly" = true))]
+        script_variables: ScriptVariables,
+        /// The character set that text files are declared to have, HTML included. By default that is UTF-8, and HTML
+        /// is left to declare its own.
+        charset: Option<FieldText>,
         /// Where the site lies in its origin, for `$site_path` in `origin_prefix`. The default is `"/"`.
         site_path: Option<SitePath>,
         /// What to put before the path for an HTTP pool, with `$scheme`, `$host:$port`, `$site_path` and `$domain`. A
@@ -257,6 +265,11 @@ site_and_route! {
         /// How long browsers may keep a good response. It replaces `Cache-Control`, and has no effect on Forecourt's
         /// own cache.
         expires: Option<Span>,
+        /// Like `expires`, but only for a response that has neither `Cache-Control` nor `Expires` of its own.
+        default_expires: Option<Span>,
+        /// Further directives, such as `"public, immutable"`, for the `Cache-Control` that `expires` or
+        /// `default_expires` writes.
+        cache_control: Option<FieldText>,
         /// The `Content-Type` of a good response, in the place of what the origin or the file's name says.
         content_type: Option<String>,
         /// Changes to the request: `{ Name = "value" }` sets a header, a list sets it several times, and `false`

@@ -18,6 +18,11 @@ pub struct EditTable(BTreeMap<FieldName, HeaderValues>);
 #[serde(try_from = "String")]
 pub(crate) struct FieldName(pub String);
 
+/// Text that the configuration puts into a header's value.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(crate) struct FieldText(pub String);
+
 /// The values of one header. With none, the header is removed.
 #[derive(Clone, Debug, Serialize)]
 struct HeaderValues(Vec<String>);
@@ -134,6 +139,17 @@ impl TryFrom<String> for FieldName {
         } else {
             Ok(Self(text))
         }
+    }
+}
+
+impl TryFrom<String> for FieldText {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.len() > 200 || !text.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+            return Err("this cannot go into a header\nwrite one line of at most 200 ASCII characters".into());
+        }
+        Ok(Self(text.trim().into()))
     }
 }
 

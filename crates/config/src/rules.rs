@@ -14,9 +14,10 @@ use crate::cache::CachePolicy;
 use crate::file::PlainSettings;
 use crate::guard::Guard;
 use crate::handler::{DocumentRoot, Handler, RouteTemplate};
-use crate::header_edits::HeaderEdits;
+use crate::header_edits::{FieldText, HeaderEdits};
 use crate::job::JobRule;
 use crate::origin_prefix::OriginPrefix;
+use crate::script_variables::ScriptVariables;
 use crate::stamp::{Merged, Stamp};
 use crate::table::Setting;
 use crate::value::{Names, Size, Statuses};
@@ -63,6 +64,9 @@ pub struct Rules {
     pub response_headers: HeaderEdits,
     /// How long browsers may keep a good response.
     pub expires: Option<Duration>,
+    pub default_expires: Option<Duration>,
+    pub cache_control: Option<String>,
+    pub script_variables: ScriptVariables,
     /// The `Content-Type` to give a good response.
     pub content_type: Option<String>,
     error_pages: Vec<(Statuses, Arc<ErrorPage>)>,
@@ -83,6 +87,7 @@ pub struct FileRules {
     /// Whether any `.php` file may be run. With `false`, only `fallback` is.
     pub scripts: bool,
     pub listing: bool,
+    pub charset: Option<String>,
     pub compress: bool,
     pub content_type: Option<String>,
     pub default_type: Option<String>,
@@ -169,11 +174,15 @@ impl Layer {
             origin_redirects,
             cookie_paths,
             cookie_domains,
+            script_variables,
+            charset,
             site_path,
             origin_prefix,
             count,
             count_query,
             expires,
+            default_expires,
+            cache_control,
             content_type,
             request_headers: _,
             response_headers: _,
@@ -183,6 +192,7 @@ impl Layer {
             cache,
             assets,
         } = plain;
+        let unless_empty = |text: Option<FieldText>| text.map(|text| text.0).filter(|text| !text.is_empty());
         let mut handlers = layers.iter().filter_map(|layer| layer.handler.as_ref());
         let handler =
             handlers.find(|handler| !matches!(handler, Handler::Rewrite(..))).cloned().unwrap_or_default();
@@ -214,6 +224,7 @@ impl Layer {
                 scripts: scripts.unwrap_or(true),
                 listing: listing.unwrap_or(false),
                 compress: compress && !response_headers.added().lists(name::CACHE_CONTROL, "no-transform"),
+                charset: unless_empty(charset),
                 content_type: content_type.clone(),
                 default_type,
             };
@@ -266,6 +277,9 @@ impl Layer {
             count,
             count_query: count_query.unwrap_or_default().into(),
             expires: expires.map(Duration::from),
+            default_expires: default_expires.map(Duration::from),
+            cache_control: unless_empty(cache_control),
+            script_variables,
             error_pages: layers.iter().flat_map(|layer| layer.error_pages.iter().cloned()).collect(),
             pool: pool.map(|pool| pool.id),
             has_own_pool: answering.is_some_and(|layer| layer.route_index.is_some() && layer.pool.is_some()),

@@ -127,6 +127,9 @@ fn describe_layer(layer: &Layer, runs_php: bool) -> String {
         plain:
             PlainSettings {
                 scripts,
+                script_variables,
+                // This is only for files, which are never cached.
+                charset: _,
                 follow_symlinks,
                 request_headers,
                 origin_redirects,
@@ -150,6 +153,8 @@ fn describe_layer(layer: &Layer, runs_php: bool) -> String {
                 count_query: _,
                 response_headers: _,
                 expires: _,
+                default_expires: _,
+                cache_control: _,
             },
         // These are hashed as they are after merging.
         fallback: _,
@@ -179,6 +184,7 @@ fn describe_layer(layer: &Layer, runs_php: bool) -> String {
     line("pool", pool.as_ref().and_then(Option::as_ref).map(|pool| pool.application.to_string()));
     line("origin_path", origin_path.as_deref().map(describe_template));
     line("request_headers", request_headers.describe());
+    line("script_variables", script_variables.describe());
     line("trusted_proxies", trusted_proxies.clone());
     line("origin_redirects", origin_redirects.as_ref().map(Replacements::describe));
     line("cookie_paths", cookie_paths.as_ref().map(Replacements::describe));

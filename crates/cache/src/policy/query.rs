@@ -111,7 +111,7 @@ impl<'a> Query<'a> {
         if policy.bypass_headers.iter().any(|name| headers.has(Name::new(name))) {
             return Err(Reason::BypassHeader);
         }
-        let mut key = Key::new(scheme, request.authority(), &request.target, &policy.ignore_query);
+        let mut key = Key::under(policy, scheme, request.authority(), &request.target);
         let visitor = if policy.per_visitor.is_empty() {
             visitor(headers, policy)?
         } else {

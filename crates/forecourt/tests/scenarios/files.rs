@@ -10,6 +10,19 @@ fn serving(more: &str) -> Scenario {
 }
 
 #[test]
+fn a_character_set_is_declared_for_text_and_for_nothing_else() {
+    let site = serving("charset = 'koi8-r'");
+    for (name, media_type) in [
+        ("a.html", "text/html; charset=koi8-r"),
+        ("a.txt", "text/plain; charset=koi8-r"),
+        ("a.png", "image/png"),
+    ] {
+        site.write(&format!("public/{name}"), name);
+        site.get(format!("/{name}").as_str()).assert_header("Content-Type", media_type);
+    }
+}
+
+#[test]
 fn a_file_gets_its_media_type_by_its_name() {
     let site = serving("");
     for (name, media_type) in [

@@ -166,6 +166,18 @@ fn php_gets_the_variables_that_wordpress_needs() {
 }
 
 #[test]
+fn php_gets_the_variables_that_the_site_and_its_routes_set() {
+    let fpm = Fpm::on_socket();
+    let site = fpm.site(
+        "script_variables = { APP_ENV = 'live', HTTPS = 'on', SERVER_PORT = 443, HTTP_X_ROLE = false }
+        [[site.route]]\npath = '/admin/'\nscript_variables.APP_ENV = 'staff'",
+    );
+    let forged = get("/").header("X-Role", "admin");
+    assert_variables(&site, forged, &[("APP_ENV", "live"), ("SERVER_PORT", "443"), ("HTTP_X_ROLE", "")]);
+    assert_variables(&site, "/admin/", &[("APP_ENV", "staff"), ("HTTPS", "on")]);
+}
+
+#[test]
 fn pages_are_cached_like_any_origins_and_outlast_php() {
     let fpm = Fpm::on_socket();
     let site = fpm.site("");

@@ -124,6 +124,22 @@ fn expires_never_makes_a_personal_response_public() {
 }
 
 #[test]
+fn default_expires_leaves_a_lifetime_of_the_origins_alone() {
+    let site = Scenario::start("default_expires = '1h'");
+    site.fetch("/silent", answer(200, "")).assert_header("Cache-Control", "private, max-age=3600");
+    site.fetch("/own", ok("").cache_control("no-cache")).assert_header("Cache-Control", "no-cache");
+    site.fetch("/dated", answer(200, "").header("Expires", "0")).assert_no_header("Cache-Control");
+}
+
+#[test]
+fn further_directives_join_the_lifetime_of_a_good_response_only() {
+    let lines = "root = 'public'\nexpires = '1h'\ncache_control = 'public, immutable'";
+    let site = Scenario::without_pool(lines, &[("public/a.css", "")]);
+    site.get("/a.css").assert_header("Cache-Control", "max-age=3600, public, immutable");
+    assert!(!format!("{:?}", site.get("/b.css").assert_status(404).head.headers).contains("immutable"));
+}
+
+#[test]
 fn a_fixed_response_needs_no_origin() {
     let site = Scenario::with_routes(&[
         "path = '/robots.txt', respond = 'Disallow: /'",

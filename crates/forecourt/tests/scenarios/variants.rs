@@ -104,6 +104,18 @@ fn tracking_parameters_are_not_handed_to_another_site() {
 }
 
 #[test]
+fn a_sorted_query_has_one_copy_for_every_order_but_a_list_keeps_its_own() {
+    let site = Scenario::start("cache.sort_query = true");
+    let first = site.send("/a?y=2&x[]=9&x[]=1");
+    site.origin.expect("GET /a?x[]=9&x[]=1&y=2").reply(ok("first"));
+    first.reply().assert_body("first");
+    site.get("/a?x[]=9&y=2&x[]=1").assert_hit().assert_body("first");
+    site.fetch("/a?x[]=1&x[]=9&y=2", ok("other")).assert_body("other");
+    site.get(crate::harness::ask("PURGE", "/a?x[]=9&y=2&x[]=1")).assert_status(200);
+    site.fetch("/a?x[]=9&x[]=1&y=2", ok("second")).assert_body("second");
+}
+
+#[test]
 fn spellings_of_a_url_are_stored_apart() {
     let site = Scenario::start("");
     for target in ["/a", "/A", "/%61", "//a", "/a?", "/a?x=1&y=2", "/a?y=2&x=1"] {

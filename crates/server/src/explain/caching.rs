@@ -128,7 +128,9 @@ impl Explainer<'_> {
         let parts = query.key.parts();
         let key = format!("{}://{}{}", parts.scheme().as_str(), parts.authority(), parts.target());
         let key = redacted(key.as_bytes(), Some(self.site));
-        let cause = self.setting("cache.ignore_query").filter(|_| parts.target() != request.target);
+        let is_reordered = parts.target().len() == request.target.len();
+        let setting = if is_reordered { "cache.sort_query" } else { "cache.ignore_query" };
+        let cause = self.setting(setting).filter(|_| parts.target() != request.target);
         self.add("key", &key, cause);
         self.report.key = Some(key);
     }

@@ -27,3 +27,11 @@ pub fn of(name: &[u8], default: Option<&str>) -> String {
         media_type.into()
     }
 }
+
+/// The `Content-Type` with this character set in the place of its own, if it is a type of text.
+pub fn with_charset(content_type: String, charset: Option<&str>) -> String {
+    match (content_type.split(';').next(), charset) {
+        (Some(bare), Some(charset)) if bare.starts_with("text/") => format!("{bare}; charset={charset}"),
+        _ => content_type,
+    }
+}

@@ -87,10 +87,11 @@ impl StaticFile {
     ) -> io::Result<Self> {
         let (plain, metadata) = FileBody::open(&entry.file)?;
         let mut head = ResponseHead::new(Status::OK);
-        let content_type = rules
-            .content_type
-            .clone()
-            .unwrap_or_else(|| media_type::of(relative, rules.default_type.as_deref()));
+        let by_name = || {
+            let media_type = media_type::of(relative, rules.default_type.as_deref());
+            media_type::with_charset(media_type, rules.charset.as_deref())
+        };
+        let content_type = rules.content_type.clone().unwrap_or_else(by_name);
         head.headers.append(name::CONTENT_TYPE, content_type);
         // Browsers would keep a file from 1970 for years without asking, so such a one is dated by its arrival here.
         let has_true_date = metadata.mtime() >= FIRST_TRUE_TIME;

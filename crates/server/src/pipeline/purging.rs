@@ -145,7 +145,7 @@ async fn invalidate(task: &Task<'_>, head: &ResponseHead) -> Vec<Purge> {
         let rules = task.site.rules(here.host().as_bytes(), &url.target);
         let keys_of = |target: &str| {
             [Scheme::Http, Scheme::Https]
-                .map(|scheme| Key::new(scheme, here.authority.as_bytes(), target, &rules.cache.ignore_query))
+                .map(|scheme| Key::under(&rules.cache, scheme, here.authority.as_bytes(), target))
         };
         let keys = keys_of(&url.target);
         let minified =

@@ -104,5 +104,6 @@ fn variables(
         variables.add(name, [root.as_os_str().as_bytes(), &script.path_info].concat());
     }
     variables.add_headers(&request.headers);
+    task.rules.script_variables.apply(&mut variables);
     variables
 }

@@ -20,7 +20,7 @@ pub use dialects::{Dialect, read, receipt, recognise};
 /// removed. With `purge_queries`, a bare path also covers that path with any query.
 fn url_selections(site: Option<&Site>, target: &str) -> Vec<PurgeTarget> {
     let Some(site) = site else { return vec![PurgeTarget::url(target)] };
-    let key = Key::new(Scheme::Http, b"", target, &site.rules(b"", target).cache.ignore_query);
+    let key = Key::under(&site.rules(b"", target).cache, Scheme::Http, b"", target);
     let target = key.parts().target();
     let queries =
         (site.purge_queries && !target.contains('?')).then(|| PurgeTarget::prefix(&format!("{target}?")));

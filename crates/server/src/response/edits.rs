@@ -62,16 +62,13 @@ impl ResponseEdits<'_> {
                 fields.add(name, parts);
             }
         };
-        match expires.map(|expires| expires.as_secs()) {
-            Some(0) => add(name::CACHE_CONTROL, &[b"no-cache"]),
-            Some(seconds) => {
-                let more: &[u8] = if is_immutable { b", immutable" } else { b"" };
-                add(
-                    name::CACHE_CONTROL,
-                    &[b"max-age=", itoa::Buffer::new().format(seconds).as_bytes(), more],
-                );
-            }
-            None => {}
+        if let Some(seconds) = expires.map(|expires| expires.as_secs()) {
+            let mut digits = itoa::Buffer::new();
+            let (name, number) =
+                if seconds == 0 { ("no-cache", "") } else { ("max-age=", digits.format(seconds)) };
+            let more = if is_immutable { Some("immutable") } else { self.rules.cache_control.as_deref() };
+            let parts = [name, number, more.map_or("", |_| ", "), more.unwrap_or_default()];
+            add(name::CACHE_CONTROL, &parts.map(str::as_bytes));
         }
         if allows_any_origin {
             add(ALLOW_ORIGIN, &[b"*"]);
@@ -90,10 +87,13 @@ impl ResponseEdits<'_> {
         }
     }
 
-    /// The lifetime that `expires` gives this response. An origin's `no-store` on a page of one visitor's stands.
+    /// The lifetime that `expires` or `default_expires` gives this response. An origin's `no-store` on a page of one
+    /// visitor's stands.
     #[inline]
     fn expires(&self, status: Status, lines: &[u8]) -> Option<Duration> {
-        let expires = self.rules.expires?;
+        let has_own =
+            || values(lines, name::CACHE_CONTROL).chain(values(lines, name::EXPIRES)).next().is_some();
+        let expires = self.rules.expires.or_else(|| self.rules.default_expires.filter(|_| !has_own()))?;
         let is_no_store = || directives(lines).any(|directive| directive.eq_ignore_ascii_case(b"no-store"));
         let applies = status.is_success() || matches!(status.0, 301 | 304 | 308);
         (applies && (self.is_shared || !is_no_store())).then_some(expires)
@@ -109,7 +109,7 @@ impl ResponseEdits<'_> {
                 assets.cdn.is_some() && values(lines, ALLOW_ORIGIN).next().is_none(),
                 assets.far_future
                     && self.is_shared
-                    && self.rules.expires.is_none()
+                    && self.rules.expires.or(self.rules.default_expires).is_none()
                     && matches!(status.0, 200 | 206 | 304)
                     && is_versioned(&self.request.target, assets)
                     && !Headers::split_lines(lines).any(forbids_far_future),
