@@ -4,9 +4,11 @@
 //! translators use [`logic`] to get there from rules such as "the first location wins" or "the last section wins".
 //! [`finish`] then merges the servers into sites and prints them.
 //!
+//! Whatever changes behaviour is carried over or reported, and only what is known to be harmless is called needless.
 //! An import fails closed: where a rule cannot be translated, the requests that it might have refused are refused.
 
 mod apache;
+mod differences;
 mod finish;
 mod haproxy;
 mod logic;

@@ -3,7 +3,7 @@
 //! Each finding that matters also becomes a comment in the new file, above the route, site or pool that it concerns.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::rc::Rc;
 
@@ -12,14 +12,16 @@ use serde::Serialize;
 use crate::model::Settings;
 
 const MAX_QUOTED: usize = 160;
+/// How often [`Reporter::remark`] reports one reason.
+const MAX_REMARKS: usize = 3;
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
-    /// Forecourt does the same by itself, or has no use for the directive.
+    /// Forecourt does the same by itself, or no visitor and no application can tell that the directive is gone.
     Needless,
-    /// The directive was carried over, with a difference that is worth knowing.
+    /// There is a difference that is worth knowing, but the site works without further changes as a rule.
     Note,
     /// The directive was left out, and visitors will notice.
     Lost,
@@ -50,6 +52,8 @@ pub(crate) struct Reporter {
     findings: RefCell<BTreeSet<ImportFinding>>,
     /// The pending comments, which go to the next route, site or pool that is finished.
     comments: RefCell<Vec<String>>,
+    /// The lines that each remark has been made about.
+    remarks: RefCell<BTreeMap<&'static str, Vec<SourceLine>>>,
 }
 
 impl Reporter {
@@ -61,6 +65,31 @@ impl Reporter {
     /// Reports a directive that was carried over with a difference.
     pub fn note(&self, source: &SourceLine, reason: impl Into<String>) {
         self.add(source, Severity::Note, reason.into());
+    }
+
+    /// Like `note`, for a difference that many lines may cause. Only the first few are listed, so that the hundreds in
+    /// a distribution's files do not bury the rest of the report.
+    pub fn remark(&self, source: &SourceLine, reason: &'static str) {
+        let mut remarks = self.remarks.borrow_mut();
+        let lines = remarks.entry(reason).or_default();
+        if lines.contains(source) {
+            return;
+        }
+        lines.push(source.clone());
+        match lines.len() {
+            ..MAX_REMARKS => self.note(source, reason),
+            MAX_REMARKS => self.note(source, format!("{reason}. Further such lines are not listed")),
+            _ => {}
+        }
+    }
+
+    /// Reports a directive that was not carried over, with the weight that has been given to it.
+    pub fn weighed(&self, source: &SourceLine, (weight, reason): (Severity, &'static str)) {
+        match weight {
+            Severity::Needless => self.needless(source),
+            Severity::Note => self.remark(source, reason),
+            Severity::Lost => self.lost(source, reason),
+        }
     }
 
     /// Reports a directive that was left out.
@@ -106,26 +135,39 @@ impl Reporter {
         (read(), self.comments.replace(waiting))
     }
 
+    /// The findings. A directive about which there is something to say is not also called needless.
     pub fn into_findings(self) -> Vec<ImportFinding> {
-        self.findings.into_inner().into_iter().collect()
+        let key = |finding: &ImportFinding| (finding.file.clone(), finding.line, finding.text.clone());
+        let (findings, remarks) = (self.findings.into_inner(), self.remarks.into_inner());
+        let mut discussed: BTreeSet<_> =
+            findings.iter().filter(|finding| finding.weight != Severity::Needless).map(key).collect();
+        discussed.extend(remarks.values().flatten().map(|source| key(&finding(source, Severity::Note, ""))));
+        findings
+            .into_iter()
+            .filter(|finding| finding.weight != Severity::Needless || !discussed.contains(&key(finding)))
+            .collect()
     }
 
     fn add(&self, source: &SourceLine, weight: Severity, reason: String) {
-        let mut text = printable(&source.text);
-        if text.chars().count() > MAX_QUOTED {
-            text = text.chars().take(MAX_QUOTED).chain(['…']).collect();
-        }
-        let finding = ImportFinding {
-            file: printable(&source.file),
-            line: source.line,
-            weight,
-            text,
-            reason: printable(&reason),
-        };
+        let finding = finding(source, weight, &reason);
         let comment = finding.to_string();
         if self.findings.borrow_mut().insert(finding) && weight != Severity::Needless {
             self.comments.borrow_mut().push(comment);
         }
+    }
+}
+
+fn finding(source: &SourceLine, weight: Severity, reason: &str) -> ImportFinding {
+    let mut text = printable(&source.text);
+    if text.chars().count() > MAX_QUOTED {
+        text = text.chars().take(MAX_QUOTED).chain(['…']).collect();
+    }
+    ImportFinding {
+        file: printable(&source.file),
+        line: source.line,
+        weight,
+        text,
+        reason: printable(reason),
     }
 }
 

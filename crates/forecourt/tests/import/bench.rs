@@ -16,9 +16,13 @@ use crate::wire::{Origins, Seen, ask};
 pub const FRONT: u16 = 18_080;
 pub const CACHE: u16 = 16_081;
 pub const BALANCER: u16 = 18_085;
-const SCRIPT: &str = r#"<?php echo basename(__FILE__), " in ", basename(__DIR__), " got {$_SERVER['REQUEST_URI']} with {$_SERVER['QUERY_STRING']}";"#;
+/// Says which script runs and what it got. `?header=Name:value` makes it send that header.
+const SCRIPT: &str = r#"<?php
+if (isset($_GET['header'])) header($_GET['header']);
+echo basename(__FILE__), " in ", basename(__DIR__), " got {$_SERVER['REQUEST_URI']} with {$_SERVER['QUERY_STRING']}";
+foreach (['PATH_INFO', 'HTTPS', 'APP_ENV', 'HTTP_X_APP'] as $name) echo " $name=", $_SERVER[$name] ?? '';"#;
 const MODULES: &str = "mpm_event authz_core authz_host authz_user authn_core authn_file auth_basic access_compat alias dir mime \
-    rewrite headers expires setenvif proxy proxy_http proxy_fcgi proxy_balancer slotmem_shm lbmethod_byrequests";
+    autoindex env rewrite headers expires setenvif proxy proxy_http proxy_fcgi proxy_balancer slotmem_shm lbmethod_byrequests";
 
 pub struct Bench {
     pub folder: Folder,

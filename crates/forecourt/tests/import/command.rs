@@ -34,11 +34,16 @@ fn debians_default_files_pass_check() {
 }
 
 #[test]
-fn wordpresss_own_htaccess_becomes_its_profile() {
+fn wordpresss_own_htaccess_needs_no_route_and_its_profile_is_only_offered() {
     let folder = Folder::empty();
     folder.write("blog/.htaccess", WORDPRESS);
     let text = imports_and_passes_check(&folder, "blog/.htaccess");
-    assert!(text.contains("profile = \"wordpress\"") && !text.contains("[[site.route]]"), "{text}");
+    assert!(
+        text.contains("# profile = \"wordpress\"")
+            && text.contains("bypass = true")
+            && !text.contains("[[site.route]]"),
+        "{text}"
+    );
 }
 
 #[test]

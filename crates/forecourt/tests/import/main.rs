@@ -6,7 +6,9 @@
 #[path = "../scenarios/harness/mod.rs"]
 mod harness;
 
+mod applications;
 mod bench;
+mod carried;
 mod command;
 mod generated;
 mod wire;

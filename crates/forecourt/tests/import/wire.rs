@@ -22,14 +22,17 @@ pub struct Seen {
     body: String,
 }
 
-/// `GET /path`, and then after each ` | ` a header, `from ADDRESS`, `as NAME:PASSWORD`, or `lifetime` to compare that too.
+/// `GET /path`, and then after each ` | ` a header, `from ADDRESS`, `as NAME:PASSWORD`, `compare NAME`
+/// for a further header of any response, or `lifetime` for the `Cache-Control` of a good one.
 pub fn ask(server: SocketAddr, line: &str) -> Seen {
     let (mut parts, mut headers) = (line.split(" | "), String::new());
     let (start, mut from, mut host, mut with_lifetime) =
         (parts.next().unwrap(), "127.0.0.1", "example.test", false);
+    let mut further = Vec::new();
     for part in parts {
         match part.split_once(' ') {
             Some(("from", address)) => from = address,
+            Some(("compare", name)) => further.push(name),
             Some(("Host:", name)) => host = name,
             Some(("as", user)) => {
                 headers +=
@@ -60,17 +63,21 @@ pub fn ask(server: SocketAddr, line: &str) -> Seen {
             .join(", ")
     };
     let status = head[9..12].parse().unwrap();
-    let names =
-        COMPARED.into_iter().chain(with_lifetime.then_some("cache-control")).filter(|_| status == 200);
+    let mut lifetime: Vec<_> = values("cache-control").split(", ").map(str::to_owned).collect();
+    lifetime.sort();
+    let usual = COMPARED.into_iter().map(values).chain(with_lifetime.then(|| lifetime.join(", ")));
+    // Forecourt declares text as UTF-8 where the others say nothing.
+    let further = further.into_iter().map(|name| values(name).replace("; charset=utf-8", ""));
     Seen {
         status,
         location: values("location").replace(&format!("http://{host}/"), "/"),
-        headers: names.map(values).collect(),
+        headers: usual.filter(|_| status == 200).chain(further).collect(),
         body: if status == 200 { body.into() } else { String::new() },
     }
 }
 
-/// Each answer also says how often its target has been asked for, which shows what a cache has done.
+/// Each answer also says how often its target has been asked for, which shows what a cache has done. `/verify` lets
+/// in the cookie `user=ann`, and `?to=URL` redirects.
 #[derive(Clone, Default)]
 pub struct Origins(Arc<Mutex<HashMap<String, usize>>>);
 
@@ -104,6 +111,16 @@ impl Origins {
         let mut shown: Vec<_> = lines.iter().filter(is_shown).map(|line| line.to_lowercase()).collect();
         shown.sort();
         let body = format!("{name} got {asked} {shown:?}, time {count}");
+        if asked.starts_with("GET /verify") {
+            let is_known = lines.iter().any(|line| line.eq_ignore_ascii_case("cookie: user=ann"));
+            let head = if is_known { "200 OK\r\nX-Auth-User: ann" } else { "401 Unauthorized" };
+            return write!(stream, "HTTP/1.1 {head}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").ok();
+        }
+        if let Some((_, to)) = asked.split_once("?to=") {
+            let head =
+                format!("302 Found\r\nLocation: {to}\r\nSet-Cookie: a=1; Path=/app/; Domain=inner.test");
+            return write!(stream, "HTTP/1.1 {head}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").ok();
+        }
         let lifetime = if asked.contains("fresh") { "Cache-Control: max-age=600\r\n" } else { "" };
         let head = format!(
             "HTTP/1.1 200 OK\r\nConnection: close\r\nX-Secret: 1\r\n{lifetime}Content-Length: {}\r\n\r\n",

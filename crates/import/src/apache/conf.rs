@@ -4,23 +4,36 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::access::AccessRules;
+use super::media::{self, MediaTypes};
 use super::{Translator, known, sections};
-use crate::logic::{Case, Condition, Pattern, regex};
-use crate::model::{Route, Settings, is_cache_header, is_forwarding, size, span};
+use crate::differences::STATUS_PAGE;
+use crate::logic::{Case, Pattern, escape, regex};
+use crate::model::{Route, Settings, size, span};
 use crate::source::{Directive, is_among};
+
+/// The names that Apache's usual `IndexIgnore` keeps out of a listing. They are no secrets.
+const USUALLY_IGNORED: [&str; 9] = [".??*", "*~", "*#", "RCS", "CVS", "*,v", "*,t", "HEADER*", "README*"];
 
 /// The merged settings of the sections that apply to some requests.
 #[derive(Clone, Default, PartialEq)]
 pub struct DirConfig {
     pub access: AccessRules,
     pub index: Option<Vec<String>>,
+    /// The absolute path among the indexes, which answers for a folder that has none of the others.
+    pub last_index: Option<String>,
     pub fallback: Option<String>,
+    pub lists_folders: bool,
+    /// Whether `IndexIgnore` keeps names out of a listing, which Forecourt cannot do.
+    pub hides_names: bool,
+    pub media: MediaTypes,
     pub forbids_links: bool,
     pub set_handler: SetHandler,
     pub forbids_php: bool,
-    settings: Settings,
-    /// Routes for headers that depend on a variable or an expression, the last one first.
-    conditional: Vec<Route>,
+    pub settings: Settings,
+    /// Routes for settings that depend on a variable or an expression, the last one first.
+    pub conditional: Vec<Route>,
+    /// Whether `Header` replaces the `Cache-Control` of mod_expires, and does not only add to it.
+    pub replaces_lifetime: bool,
     has_lifetimes: bool,
     /// The lifetimes of mod_expires by media type. The default is under the empty string.
     lifetimes: BTreeMap<String, Duration>,
@@ -44,16 +57,25 @@ impl DirConfig {
     pub fn routes(&self) -> Vec<Route> {
         let mut own = self.settings.clone();
         own.settle_lifetime();
-        let has_own_lifetime = own.has("expires") || own.has("response_headers.Cache-Control");
-        let lifetimes = if self.has_lifetimes && !has_own_lifetime { self.lifetimes() } else { Vec::new() };
+        let applies = self.has_lifetimes && !self.replaces_lifetime && !own.has("expires");
+        let mut lifetimes = if applies { self.lifetimes() } else { Vec::new() };
+        if !lifetimes.is_empty() {
+            // What `Header` adds to `Cache-Control` goes with each lifetime.
+            let mut joined = own.clone().with("expires", "1s");
+            joined.settle_lifetime();
+            if let Some(more) = joined.remove("cache_control") {
+                own.retain(|key| joined.has(key));
+                lifetimes.iter_mut().for_each(|route| route.settings.set("cache_control", more.clone()));
+            }
+        }
         [self.conditional.clone(), lifetimes, vec![own.into()]].concat()
     }
 
-    /// The `expires` routes. Forecourt goes by a file's extension where Apache goes by the response's type, so a path
-    /// that may be a page gets the lifetime of HTML.
+    /// The routes for mod_expires, which leaves a lifetime of the application's own in force. Forecourt goes by a file's
+    /// extension where Apache goes by the response's type, so a path that may be a page gets the lifetime of HTML.
     fn lifetimes(&self) -> Vec<Route> {
         let route = |pattern: &str, time| {
-            Route::new(Case::path(Pattern::of(pattern)), Settings::one("expires", span(time)))
+            Route::new(Case::path(Pattern::of(pattern)), Settings::one("default_expires", span(time)))
         };
         let mut by_time = BTreeMap::<Duration, Vec<&str>>::new();
         let mut seen = Vec::new();
@@ -88,18 +110,28 @@ impl Translator<'_, '_> {
             let (source, first) = (&directive.source, directive.arg(0).to_lowercase());
             match &*directive.name {
                 "directoryindex" => {
-                    let names = directive.args.iter().map(|name| name.trim_start_matches('/').to_owned());
-                    let names = names.filter(|name| {
-                        regex!(r"^[^./ ][^/ ]*$").is_match(name)
-                            && !regex!(r"^disabled$|\.(cgi|pl|var)$").is_match(name)
-                    });
-                    let earlier = conf.index.take().filter(|_| has_index);
-                    conf.index = Some(earlier.into_iter().flatten().chain(names).collect());
-                    has_index = true;
+                    if !has_index {
+                        (conf.index, conf.last_index, has_index) = (Some(Vec::new()), None, true);
+                    }
+                    self.add_indexes(directive, conf);
+                }
+                "fallbackresource" if regex!(r"[?$]|/\.").is_match(&first) => {
+                    self.report.lost(source, "`fallback` takes only the plain path of a file")
                 }
                 "fallbackresource" => {
                     conf.fallback = Some(directive.arg(0).to_owned()).filter(|_| first != "disabled")
                 }
+                "indexignore" if directive.words().iter().all(|name| USUALLY_IGNORED.contains(name)) => {
+                    self.report.remark(source, "a listing leaves out only the files that are never served")
+                }
+                "indexignore" => {
+                    self.report.note(
+                        source,
+                        "Forecourt cannot keep names out of a listing, so these folders are not listed",
+                    );
+                    conf.hides_names = true;
+                }
+                "indexignorereset" if first == "on" => conf.hides_names = false,
                 "options" => self.options(directive, conf),
                 "sethandler" => conf.set_handler = self.set_handler(directive),
                 "forcetype" if first.contains("php") => conf.set_handler = SetHandler::Php(None),
@@ -112,13 +144,38 @@ impl Translator<'_, '_> {
                 {
                     conf.forbids_php = true
                 }
-                "addhandler" | "addtype"
-                    if directive.args.iter().skip(1).any(|name| name.trim_start_matches('.') == "php") =>
-                {
-                    conf.forbids_php = !first.contains("php") && !first.contains("fcgi");
+                "addhandler" | "addtype" if first.contains("php") || first.contains("fcgi:") => {
+                    self.add_php(directive, conf)
                 }
-                "addhandler" if first == "type-map" => self.report.needless(source),
-                "addtype" if !first.contains("php") => self.report.needless(source),
+                "addhandler" | "addtype" if media::extensions(directive, 1).any(|name| name == "php") => {
+                    conf.forbids_php = !first.contains("fcgi");
+                }
+                "addhandler" if first == "type-map" => {
+                    self.report.remark(source, "Forecourt does not choose among files by a type map")
+                }
+                "addtype" | "addencoding" | "addcharset" | "removetype" | "removeencoding"
+                | "removecharset" => conf.media.apply(directive, self.report),
+                "adddefaultcharset" => match &*first {
+                    "off" => drop(conf.settings.remove("charset")),
+                    "on" => conf.settings.set("charset", "iso-8859-1"),
+                    _ => conf.settings.set("charset", first),
+                },
+                "defaulttype" if first.contains('/') => conf.settings.set("default_type", first),
+                "defaulttype" => self.report.needless(source),
+                "setenv" | "unsetenv" => {
+                    _ = self.report.or_lost(source, self.set_env(directive, &mut conf.settings))
+                }
+                name if is_among("setenvif* browsermatch*", name) => {
+                    self.report.or_lost(source, self.set_env_if(directive, conf));
+                }
+                name if name.starts_with("proxypassreverse") => {
+                    self.report.or_lost(source, self.reverse(directive, &mut conf.settings));
+                }
+                "xsendfile" if first == "on" && self.sendfile_folders().is_empty() => self.report.lost(
+                    source,
+                    "give the folder of these files a route with `alias` and `internal = true`",
+                ),
+                "xsendfile" if first == "on" => {}
                 "limitrequestbody" => match first.parse::<u64>() {
                     Ok(bytes) => {
                         conf.settings.set("max_body", size(if bytes == 0 { 1 << 40 } else { bytes }))
@@ -164,14 +221,53 @@ impl Translator<'_, '_> {
         }
     }
 
+    fn add_indexes(&self, directive: &Directive, conf: &mut DirConfig) {
+        for name in &directive.args {
+            match name {
+                _ if conf.last_index.is_some() || name == "disabled" => {}
+                _ if name.starts_with('/') => conf.last_index = Some(name.clone()),
+                // These need a handler that is reported by itself.
+                _ if regex!(r"\.(cgi|pl|var)$").is_match(name) => {}
+                _ if regex!(r"^[^./ ][^/ ]*$").is_match(name) => {
+                    conf.index.get_or_insert_default().push(name.clone())
+                }
+                _ => self.report.lost(&directive.source, format!("`{name}` is not the plain name of a file")),
+            }
+        }
+    }
+
+    /// Applies an `AddHandler` or an `AddType` for PHP. Files of other extensions would be sent with their code, so
+    /// they are refused.
+    fn add_php(&self, directive: &Directive, conf: &mut DirConfig) {
+        for extension in media::extensions(directive, 1) {
+            if extension == "php" {
+                conf.forbids_php = false;
+            } else if extension.starts_with("ph") {
+                self.report.remark(&directive.source, "Forecourt runs only files whose names end in .php");
+            } else {
+                self.report
+                    .closed(&directive.source, format!("Forecourt cannot run `.{extension}` files as PHP"));
+                let when = Case::path(Pattern::of(&format!(r"(?i)\.{}$", escape(&extension))));
+                conf.conditional.push(Route::new(when, Settings::closed()));
+            }
+        }
+    }
+
     fn options(&self, directive: &Directive, conf: &mut DirConfig) {
         let words: Vec<_> = directive.args.iter().map(|word| word.to_lowercase()).collect();
         let is_on = |name: &str| words.iter().any(|word| word.trim_start_matches('+') == name);
         if words.iter().any(|word| !word.starts_with(['+', '-']) || word.ends_with("followsymlinks")) {
             conf.forbids_links = !is_on("followsymlinks") && !is_on("all");
         }
-        if is_on("indexes") || is_on("all") {
-            self.report.note(&directive.source, "Forecourt never lists a folder");
+        if words.iter().any(|word| !word.starts_with(['+', '-']) || word.ends_with("indexes")) {
+            conf.lists_folders =
+                (is_on("indexes") || is_on("all")) && self.preprocessor.has_module("autoindex_module");
+        }
+        if conf.forbids_links && is_on("symlinksifownermatch") {
+            self.report.remark(
+                &directive.source,
+                "no link may lead out of the root now, unless you set `follow_symlinks`",
+            );
         }
         if is_on("multiviews") {
             self.report.lost(&directive.source, "Forecourt does not choose among files as MultiViews does");
@@ -189,7 +285,7 @@ impl Translator<'_, '_> {
             None if name.contains("php") => SetHandler::Php(None),
             None if name == "cgi-script" => SetHandler::Cgi,
             None if is_among("server-status server-info balancer-manager", name) => {
-                self.report.note(&directive.source, "`forecourt status` takes the place of this page");
+                self.report.note(&directive.source, STATUS_PAGE);
                 SetHandler::Missing(404)
             }
             None => {
@@ -219,59 +315,6 @@ impl Translator<'_, '_> {
         }
         settings.set(&key, file.display().to_string());
         Ok(())
-    }
-
-    fn header(&self, directive: &Directive, conf: &mut DirConfig) -> Result<(), String> {
-        let is_request = directive.name == "requestheader";
-        let mut words = directive.words();
-        words.retain(|word| !is_among("always onsuccess early", &word.to_lowercase()));
-        let condition =
-            words.pop_if(|last| regex!(r"(?i)^(env|expr)=").is_match(last) && directive.args.len() > 2);
-        let is_needless = words.get(1).is_some_and(|name| match is_request {
-            true => is_forwarding(name) && words.get(2) != Some(&"https"),
-            false => is_cache_header(name),
-        });
-        let is_usual_vary = matches!(words[..], [_, name, value, ..]
-            if name.trim_end_matches(':').eq_ignore_ascii_case("vary")
-                && is_among("accept-encoding user-agent", &value.to_lowercase()));
-        if is_needless || is_usual_vary {
-            self.report.needless(&directive.source);
-            return Ok(());
-        }
-        let when = match condition.and_then(|last| last.split_once('=')) {
-            Some((kind, text)) if kind.eq_ignore_ascii_case("expr") => {
-                self.expression(text.trim_matches('"'), &directive.source)
-            }
-            Some((_, name)) => self
-                .variable(name.trim_start_matches('!'), &directive.source)
-                .negated_if(name.starts_with('!')),
-            None => Condition::always(),
-        };
-        let (table, mut own) =
-            (if is_request { "request_headers" } else { "response_headers" }, Settings::default());
-        let settings = if when.is_always() { &mut conf.settings } else { &mut own };
-        let action = words.first().map(|action| action.to_lowercase());
-        let outcome = match (action.as_deref(), &words[words.len().min(1)..]) {
-            (Some("unset"), [name]) => settings.set_header(table, name, None),
-            (Some("set" | "setifempty" | "add" | "append" | "merge"), [name, value])
-                if value.replace("%%", "").contains('%') =>
-            {
-                // The application trusts this header, so a visitor must not be able to set it.
-                let _ = is_request && settings.set_header(table, name, None).is_ok();
-                Err("a header's value cannot hold variables".into())
-            }
-            (Some("set" | "setifempty"), [name, value]) => {
-                settings.set_header(table, name, Some(&value.replace("%%", "%")))
-            }
-            (Some("add" | "append" | "merge"), [name, value]) => {
-                settings.add_header(table, name, &value.replace("%%", "%"))
-            }
-            _ => Err("Forecourt can only set a header to a text, or remove it".into()),
-        };
-        own.settle_lifetime();
-        conf.conditional
-            .splice(..0, Route::each(&when, own).into_iter().filter(|route| !route.settings.is_empty()));
-        outcome
     }
 }
 

@@ -1,6 +1,7 @@
 //! Translates Apache's server variables, its environment variables, and the simpler of its expressions.
 
 use super::Translator;
+use super::environment::assignments;
 use crate::logic::pcre::{self, Operand};
 use crate::logic::{Condition, Fact, Subject, networks, regex};
 use crate::report::SourceLine;
@@ -44,29 +45,43 @@ impl Translator<'_, '_> {
             return pcre::unknown(source, self.report, format!("Forecourt cannot tell when `{name}` is set"));
         }
         setters.into_iter().fold(Condition::NEVER, |set, Setter { directive, unsets, is_in_reach }| {
-            let (subject, text) = match directive.name.starts_with("browser") {
-                true => ("User-Agent", directive.arg(0)),
-                false => (directive.arg(0), directive.arg(1)),
-            };
-            let is_header = regex!(r"^[A-Za-z-]+$").is_match(subject);
-            let ignores_case = directive.name.ends_with("nocase");
-            let mut when =
-                match operand(subject).or(is_header.then(|| Operand::Text(Subject::header(subject)))) {
-                    _ if directive.name == "setenvifexpr" => self.expression(subject, &directive.source),
-                    Some(operand) => {
-                        operand.matching(text, ignores_case, &directive.source, self.report).condition
-                    }
-                    None => {
-                        let cause = format!("Forecourt has nothing like `{subject}`");
-                        pcre::unknown(&directive.source, self.report, cause)
-                    }
-                };
+            let mut when = self.setter_condition(directive);
             if !is_in_reach {
                 let cause = format!("another section sets `{name}` too");
                 when = when.and(&pcre::unknown(source, self.report, cause));
             }
             if unsets { set.without(&when) } else { set.either(&when) }
         })
+    }
+
+    /// The requests to which a `SetEnvIf` or a similar directive applies.
+    pub fn setter_condition(&self, directive: &Directive) -> Condition {
+        let (subject, text) = match directive.name.starts_with("browser") {
+            true => ("User-Agent", directive.arg(0)),
+            false => (directive.arg(0), directive.arg(1)),
+        };
+        let is_header = regex!(r"^[A-Za-z-]+$").is_match(subject);
+        let (ignores_case, source) = (directive.name.ends_with("nocase"), &directive.source);
+        match operand(subject).or(is_header.then(|| Operand::Text(Subject::header(subject)))) {
+            _ if directive.name == "setenvifexpr" => self.expression(subject, source),
+            Some(operand) => operand.matching(text, ignores_case, source, self.report).condition,
+            None => pcre::unknown(source, self.report, format!("Forecourt has nothing like `{subject}`")),
+        }
+    }
+
+    /// Whether the variable holds the request's `Origin` whenever it is set.
+    pub fn holds_origin(&self, name: &str, source: &SourceLine) -> bool {
+        let copies = |Setter { directive, .. }: &Setter| {
+            let is_whole = |value: &str| {
+                value == "$0" || (value == "$1" && regex!(r"^\^?\(.*\)\$?$").is_match(directive.arg(1)))
+            };
+            directive.arg(0).eq_ignore_ascii_case("origin")
+                && assignments(directive).any(|text| {
+                    text.split_once('=').is_some_and(|(own, value)| own == name && is_whole(value))
+                })
+        };
+        let setters = self.setters(name, source);
+        !setters.is_empty() && setters.iter().all(copies)
     }
 
     fn setters(&self, name: &str, asker: &SourceLine) -> Vec<Setter<'_>> {
@@ -157,9 +172,8 @@ fn find_setters<'d>(
 ) {
     for directive in block {
         if is_among("setenvif* browsermatch*", &directive.name) {
-            let tests = if is_among("setenvif setenvifnocase", &directive.name) { 2 } else { 1 };
-            let is_named = |arg: &&String| arg.trim_start_matches('!').split('=').next() == Some(name);
-            let arg = directive.args.iter().skip(tests).find(is_named);
+            let arg = assignments(directive)
+                .find(|arg| arg.trim_start_matches('!').split('=').next() == Some(name));
             found.extend(arg.map(|arg| Setter { directive, unsets: arg.starts_with('!'), is_in_reach }));
         }
         find_setters(directive.children(), name, asker, has_line(directive.children(), asker), found);

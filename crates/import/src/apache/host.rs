@@ -9,8 +9,8 @@ use super::mappings::{MappedTo, Mapping};
 use super::rewrite::{Context, is_on};
 use super::sections::Section;
 use crate::logic::precedence::{self, Block, within};
-use crate::logic::{Case, Condition, Pattern};
-use crate::model::{Route, Settings};
+use crate::logic::{Case, Condition, Pattern, Subject, indexes};
+use crate::model::{NewUrl, Route, Settings, UrlPart, only_for_files};
 use crate::report::SourceLine;
 use crate::source::Error;
 
@@ -27,7 +27,7 @@ struct Partition {
 impl Translator<'_, '_> {
     /// The routes of the virtual host that is being read.
     pub fn routes(&mut self, source: &SourceLine) -> Result<Vec<Route>, Error> {
-        self.php_server = None;
+        self.php_pass = None;
         let all = self.all.clone();
         let rules = if is_on(&all) == Some(true) { self.rules(&all, &Context::server()) } else { Vec::new() };
         let as_mapping = |rule: &super::rewrite::Rule| {
@@ -84,7 +84,17 @@ impl Translator<'_, '_> {
         if !cyclic.is_empty() {
             self.report.lost(source, precedence::REWRITE_CYCLE);
         }
-        Ok([rules, before_proxies, first, redirects, later, precedence::first_wins(&blocks)].concat())
+        indexes::spell_out(&mut blocks);
+        Ok([
+            self.sendfile_routes(),
+            rules,
+            before_proxies,
+            first,
+            redirects,
+            later,
+            precedence::first_wins(&blocks),
+        ]
+        .concat())
     }
 
     /// Partitions a mapping's requests. Each section splits the partitions that it covers only in part.
@@ -153,18 +163,45 @@ impl Translator<'_, '_> {
         let mut blocks = Vec::new();
         for part in parts {
             let waiting = self.report.take_comments();
-            let settings = [self.guards(&part.conf.access), part.conf.routes()].concat();
+            let mut settings = self.guards(&part.conf.access);
+            let mut handlers = Vec::from_iter(self.other_scripts(mapping, part));
             let notes = [part.notes.clone(), self.report.take_comments()].concat();
             self.report.restore(waiting);
-            let handlers = match (&mapping.target, &part.conf.set_handler) {
-                (MappedTo::Proxy(_), _) => Vec::new(),
-                (_, SetHandler::Missing(status)) => vec![Settings::status(*status).into()],
-                (MappedTo::Scripts(_), _) => vec![mapping.handler.clone()],
-                (MappedTo::Folder(folder), _) => vec![self.files(mapping, folder, part, parts, rules)],
-            };
+            // A `ForceType` comes before the type that a file's extension has.
+            settings.extend(part.conf.routes());
+            match (&mapping.target, &part.conf.set_handler) {
+                (MappedTo::Proxy(_), _) => {}
+                (_, SetHandler::Missing(status)) => handlers.push(Settings::status(*status).into()),
+                (MappedTo::Scripts(_), _) => handlers.push(mapping.handler.clone()),
+                (MappedTo::Folder(folder), _) => {
+                    let files = self.files(mapping, folder, part, parts, rules);
+                    settings.extend(only_for_files(part.conf.media.routes(), &files.settings));
+                    handlers.extend(last_index(&part.conf, &files));
+                    handlers.push(files);
+                }
+            }
             blocks.push(Block { when: part.when.clone(), handlers, settings, notes, is_transparent: false });
         }
         blocks
+    }
+
+    /// A 501 for the files that `SetHandler` ran as PHP although they are not named like scripts. They would otherwise be
+    /// sent with their code.
+    fn other_scripts(&self, mapping: &Mapping, part: &Partition) -> Option<Route> {
+        let scripts = indexes::script_paths();
+        let mut patterns =
+            part.when.0.iter().filter(|test| test.holds).filter_map(|test| test.pattern_for(&Subject::Path));
+        let goes_by_name = patterns.any(|pattern| pattern.as_path().is_none());
+        if !matches!(part.conf.set_handler, SetHandler::Php(_))
+            || !goes_by_name
+            || part.when.implies(&scripts)
+        {
+            return None;
+        }
+        let refusal = self
+            .report
+            .unanswered(&mapping.source, "a section runs files as PHP whose names do not end in .php");
+        Route::each(&Condition::from(scripts).not(), refusal).pop()
     }
 
     fn files(
@@ -194,9 +231,15 @@ impl Translator<'_, '_> {
                 || rules.iter().any(leads_to_php)
                 || parts.iter().any(|other| {
                     let first_index = other.conf.index.iter().flatten().take(1);
-                    other.conf.fallback.iter().chain(first_index).any(|name| name.ends_with(".php"))
+                    other
+                        .conf
+                        .fallback
+                        .iter()
+                        .chain(&other.conf.last_index)
+                        .chain(first_index)
+                        .any(|name| name.ends_with(".php"))
                 }));
-        let adds_php = self.php_server.is_some()
+        let adds_php = self.php_pass.is_some()
             || self.all.iter().any(|directive| {
                 directive.has(&|inner| inner.name.starts_with("add") && inner.arg(0).contains("php"))
             });
@@ -217,14 +260,25 @@ impl Translator<'_, '_> {
         index.retain(|name| pool.is_some() || !name.ends_with(".php"));
         let prefix = mapping.bare_prefix();
         let fallback = conf.fallback.as_deref().map(|path| path.strip_prefix(prefix).unwrap_or(path));
-        let fallback = fallback.filter(|path| !path.contains(['?', '$']) && !path.contains("/."));
         if pool.is_some() {
             route.settings.set("scripts", runs && !for_scripts.forbids_php);
         }
         route.settings.set("pool", pool.unwrap_or_default());
         route.settings.set("index", index);
+        route.settings.set("listing", conf.lists_folders && !conf.hides_names);
         route.settings.set("fallback", fallback.unwrap_or_default());
         route.settings.set("follow_symlinks", !conf.forbids_links);
         route
     }
+}
+
+/// The routes for an absolute path in `DirectoryIndex`.
+fn last_index(conf: &DirConfig, files: &Route) -> Vec<Route> {
+    let rewrite =
+        |path: &String| NewUrl::new(&[UrlPart::Text(path.clone())], true).and_then(NewUrl::rewrite).ok();
+    conf.last_index
+        .as_ref()
+        .and_then(rewrite)
+        .map(|rewrite| indexes::last_resort(files, rewrite))
+        .unwrap_or_default()
 }

@@ -1,74 +1,98 @@
 //! The Apache directives that need no translation, or have none.
 
+use crate::differences::{self, Differences};
 use crate::report::Reporter;
 use crate::source::{Directive, is_among};
 
 /// Directives that other modules read, because their order or position matters.
 const STRUCTURE: &str = "listen user servername serveralias documentroot alias aliasmatch scriptalias redirect redirectmatch \
-    redirectpermanent redirecttemp rewriteengine rewritebase rewritecond rewriterule rewriteoptions proxypass proxypassmatch \
-    proxypreservehost proxytimeout balancermember proxyset sslengine sslcertificatefile sslcertificatekeyfile \
-    remoteipinternalproxy remoteiptrustedproxy remoteipproxyprotocol allowoverride accessfilename setenvif* browsermatch*";
+    redirectpermanent redirecttemp rewriteengine rewritebase rewritecond rewriterule proxypass proxypassmatch \
+    proxypreservehost proxytimeout timeout balancermember proxyset sslengine sslcertificatefile sslcertificatekeyfile \
+    sslproxyverify sslproxycacertificatefile customlog transferlog xsendfilepath \
+    remoteipheader remoteipinternalproxy remoteiptrustedproxy remoteipproxyprotocol allowoverride accessfilename";
 
-/// Directives for tuning and logging, and for what Forecourt does by itself.
+/// Directives that tune Apache, that only prepare for another directive, or whose work Forecourt does by itself.
 const NEEDLESS: &str = "group pidfile defaultruntimedir mutex lockfile scoreboardfile scriptsock coredumpdirectory loadfile \
-    timeout keepalive* maxkeepaliverequests requestreadtimeout startservers serverlimit threadlimit threadsperchild minspare* \
+    keepalive* maxkeepaliverequests startservers serverlimit threadlimit threadsperchild minspare* \
     maxspare* maxrequest* maxconnections* maxclients listenbacklog gracefulshutdowntimeout enablesendfile enablemmap \
-    hostnamelookups errorlog* loglevel logformat customlog transferlog globallog rewritelog* extendedstatus proxystatus \
-    serveradmin servertokens serversignature traceenable usecanonical* namevirtualhost protocols* h2* fileetag \
-    limitrequestfield* limitrequestline limitinternalrecursion allowoverridelist allowencodedslashes acceptpathinfo cgipassauth \
-    typesconfig mimemagicfile defaulttype adddefaultcharset addcharset addencoding addlanguage defaultlanguage \
-    removetype removelanguage removecharset removeencoding languagepriority forcelanguagepriority \
-    indexoptions indexignore* indexorderdefault indexstylesheet addicon* addalt* adddescription defaulticon readmename headername \
+    errorlogformat loglevel logformat rewritelog* extendedstatus proxystatus \
+    serveradmin servertokens serversignature namevirtualhost protocols* h2* limitinternalrecursion \
     deflate* brotli* mod_gzip_* filterdeclare filterprotocol filterchain \
-    sslprotocol sslciphersuite sslhonorcipherorder sslcompression sslsession* sslstapling* sslusestapling ssloptions \
-    sslrandomseed sslpassphrasedialog sslopensslconfcmd sslcacertificate* sslverifydepth sslproxyengine sslcryptodevice \
-    sslstrictsnivhostcheck sslinsecurerenegotiation remoteipheader \
-    proxyvia proxyaddheaders proxyiobuffersize proxyreceivebuffersize proxybadheader authbasicauthoritative authgroupfile \
+    sslhonorcipherorder sslcompression sslsession* sslstapling* sslrandomseed sslcacertificate* sslverifydepth \
+    sslproxyengine sslcryptodevice proxyvia proxyiobuffersize proxyreceivebuffersize authbasicauthoritative authgroupfile \
     cacheroot cachedir* cachelock* cachequickhandler cacheheader cachedetailheader cachemaxfilesize cacheminfilesize";
 
-/// Features that Forecourt lacks, so that turning them off is needless.
-const SWITCHES: &str = "proxyrequests proxyerroroverride checkspelling secruleengine secfilterengine secfilterscanpost dav \
-    modpagespeed userdir xbithack authmerging xsendfile";
+/// Switches that are needless in the position in which Forecourt always is.
+const OFF: &str = "proxyrequests proxyerroroverride checkspelling secruleengine secfilterengine secfilterscanpost dav \
+    modpagespeed userdir xbithack authmerging xsendfile hostnamelookups usecanonical* sslusestapling \
+    sslstrictsnivhostcheck sslinsecurerenegotiation";
+const ON: &str = "directoryslash traceenable acceptpathinfo cgipassauth proxyaddheaders allowencodedslashes sslproxycheckpeer*";
+
+const DIFFERENCES: &Differences = &[
+    ("errorlog", differences::ERROR_LOG),
+    ("globallog", differences::ACCESS_LOG),
+    ("requestreadtimeout", differences::CLIENT_TIMEOUTS),
+    ("limitrequestfield* limitrequestline proxybadheader", differences::HEAD_LIMITS),
+    ("fileetag", differences::VALIDATORS),
+    ("typesconfig mimemagicfile", differences::MEDIA_TYPES),
+    (
+        "sslprotocol sslciphersuite sslopensslconfcmd sslstrictsnivhostcheck sslinsecurerenegotiation sslproxyprotocol",
+        differences::TLS,
+    ),
+    ("sslusestapling", differences::STAPLING),
+    ("sslproxycheckpeer*", differences::UNVERIFIED),
+    ("proxyerroroverride", differences::OWN_ERROR_PAGES),
+    (
+        "indexoptions indexorderdefault indexstylesheet addicon* addalt* adddescription defaulticon readmename headername",
+        differences::LISTING,
+    ),
+    (
+        "addlanguage defaultlanguage removelanguage languagepriority forcelanguagepriority",
+        "Forecourt does not choose a file by its language, and sends no `Content-Language` for it",
+    ),
+    ("ssloptions", "scripts get `HTTPS`, but no `SSL_` variables"),
+    ("sslpassphrasedialog", "a certificate's key must have no pass phrase"),
+    ("sslcertificatechainfile", "append this chain to the certificate's file"),
+    ("hostnamelookups", "scripts and logs get a client's address, but not its name"),
+    ("usecanonical*", "redirects and scripts get the name and the port that the visitor asked for"),
+    ("traceenable", "a TRACE request is passed on to the application like any other"),
+    ("acceptpathinfo", "a script always takes a path after its name, and a file never does"),
+    ("allowencodedslashes", "a path with `%2F` is accepted, and an origin gets it as it was sent"),
+    ("cgipassauth", "scripts always get the `Authorization` header"),
+    ("proxyaddheaders", "an origin always gets X-Forwarded-For and its relatives"),
+];
 
 /// Reports a directive that has not been translated.
 pub fn report(directive: &Directive, report: &Reporter) {
     let (name, source) = (&*directive.name, &directive.source);
-    let has = |names: &str| {
-        directive.args.iter().flat_map(|arg| arg.split(';')).any(|arg| is_among(names, &arg.to_lowercase()))
-    };
-    match name {
-        _ if is_among(STRUCTURE, name) => {}
-        _ if is_among(NEEDLESS, name) || (is_among(SWITCHES, name) && has("off disabled")) => {
-            report.needless(source)
-        }
-        "addoutputfilterbytype" | "addoutputfilter" | "setoutputfilter" | "filterprovider"
-            if has("deflate brotli_compress") =>
-        {
-            report.needless(source)
-        }
-        "setenv" | "unsetenv" if has("no-gzip dont-vary proxy-* force-proxy-* nokeepalive") => {
-            report.needless(source)
-        }
-        "directoryslash" if has("on") => report.needless(source),
-        "proxypassreverse"
-            if directive.args.len() < 2
-                || directive.arg(1).ends_with(directive.arg(0))
-                    && directive.arg(1).matches('/').count() == 2 + directive.arg(0).matches('/').count() =>
-        {
-            report.needless(source)
-        }
-        "proxypassreverse" => {
-            report.note(source, "the paths in the application's redirects are passed on as they are")
-        }
-        "proxyerroroverride" => report.note(source, "an application's own error pages pass as they are"),
-        "sslcertificatechainfile" => report.note(source, "append this chain to the certificate's file"),
-        "sslproxyverify" | "sslproxycheckpeercn" | "sslproxycheckpeername" | "sslproxycheckpeerexpire" => {
-            report.note(source, "a server's certificate is always verified");
-        }
-        "php_value" | "php_flag" | "php_admin_value" | "php_admin_flag" | "setenv" | "passenv" => {
+    if is_among(STRUCTURE, name) {
+        return;
+    }
+    match (name, differences::listed(DIFFERENCES, name)) {
+        _ if is_harmless(directive) => report.needless(source),
+        (_, Some(reason)) => report.remark(source, reason),
+        ("rewriteoptions", _)
+            if directive.args.iter().all(|word| word.to_lowercase().contains("inherit")) => {}
+        ("php_value" | "php_flag" | "php_admin_value" | "php_admin_flag" | "passenv", _) => {
             report.lost(source, "set it in PHP-FPM's pool, or for the application itself");
         }
         _ => report.unknown(source),
+    }
+}
+
+fn is_harmless(directive: &Directive) -> bool {
+    let only_compress =
+        |filters: &str| filters.split(';').all(|name| is_among("deflate brotli_compress", name));
+    let [first, second] = [0, 1].map(|at| directive.arg(at).to_lowercase());
+    match (&*directive.name, &*first) {
+        ("addoutputfilterbytype" | "addoutputfilter" | "setoutputfilter", filters) => only_compress(filters),
+        ("filterprovider", _) => only_compress(&second),
+        ("allowoverridelist", "none")
+        | ("allowencodedslashes", "nodecode")
+        | ("acceptpathinfo", "default") => true,
+        (name, "off" | "disabled") if is_among(OFF, name) => true,
+        (name, "on") if is_among(ON, name) => true,
+        (name, _) => is_among(NEEDLESS, name),
     }
 }
 

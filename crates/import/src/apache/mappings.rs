@@ -91,6 +91,23 @@ impl Translator<'_, '_> {
         Ok(Mapping { when: found.condition, prefix: None, target, handler, source })
     }
 
+    /// The folders that `XSendFilePath` names, in the host or in one of its sections.
+    pub fn sendfile_folders(&self) -> Vec<PathBuf> {
+        let inner = self.all.iter().flat_map(Directive::children);
+        let paths = self.all.iter().chain(inner).filter(|directive| directive.name == "xsendfilepath");
+        paths.map(|directive| self.path(directive.arg(0))).collect()
+    }
+
+    /// An internal route for each of those folders, since `X-Sendfile` may name only a file under such a route.
+    pub fn sendfile_routes(&self) -> Vec<Route> {
+        let route = |(number, folder): (usize, PathBuf)| {
+            let prefix = Pattern::under(&format!("/x-sendfile-{number}/"));
+            let settings = Settings::one("alias", folder.display().to_string()).with("internal", true);
+            Route { captures: Some(prefix.clone()), ..Route::new(Case::path(prefix), settings) }
+        };
+        (1..).zip(self.sendfile_folders()).map(route).collect()
+    }
+
     /// The file that a URL path of the host is mapped to.
     pub fn file_for(&self, path: &str) -> PathBuf {
         let aliased = self.all.iter().filter(|directive| directive.name == "alias").find_map(|alias| {

@@ -2,12 +2,15 @@
 
 mod access;
 mod conf;
+mod environment;
 mod expression;
 mod folder_rules;
+mod headers;
 mod host;
 mod htaccess;
 mod known;
 mod mappings;
+mod media;
 mod parse;
 mod proxy;
 mod rewrite;
@@ -18,6 +21,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::Program;
+use crate::differences::{ACCESS_LOG, CLIENT_ADDRESS};
 use crate::logic::networks;
 use crate::model::{Listen, Model, Vhost, table};
 use crate::report::{Reporter, SourceLine};
@@ -40,8 +44,8 @@ struct Translator<'a, 'r> {
     /// Where that host's own directives stand.
     own: Vec<SourceLine>,
     port: u16,
-    /// The FastCGI server that `ProxyPassMatch` names.
-    php_server: Option<String>,
+    /// The `ProxyPassMatch` that names a FastCGI server.
+    php_pass: Option<Directive>,
 }
 
 /// Adds the servers in these files to the model.
@@ -58,7 +62,7 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
         all,
         own,
         port: 80,
-        php_server: None,
+        php_pass: None,
     };
     let mut main = Vec::new();
     for file in files {
@@ -89,6 +93,9 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
         .filter_map(|directive| reader.report.or_lost(&directive.source, listen(directive.arg(0))))
         .collect();
     report_main_server(&main, &hosts, &listens, reader.report);
+    for log in all_named(&main, "customlog transferlog").filter(|_| !hosts.is_empty()) {
+        reader.report.note(&log.source, ACCESS_LOG);
+    }
     reader.model.notes.extend(reader.report.take_comments());
     for host in &hosts {
         let read = |address: &String| reader.report.or_lost(&host.source, addresses(address, &listens));
@@ -189,6 +196,16 @@ impl Translator<'_, '_> {
                 let networks = networks::parse(text).ok_or(format!("`{text}` is not an address"));
                 server.trusts.extend(self.report.or_lost(&directive.source, networks).unwrap_or_default());
             }
+        }
+        if let Some(header) = self.last("remoteipheader") {
+            // Without a list of proxies, Apache believes everybody's header.
+            if server.trusts.is_empty() || !header.arg(0).eq_ignore_ascii_case("x-forwarded-for") {
+                self.report.note(&header.source, CLIENT_ADDRESS);
+            }
+        }
+        for log in all_named(own, "customlog transferlog") {
+            let is_usual = log.args.len() == 2 && log.arg(1) == "combined";
+            server.log_to(log.arg(0), &self.preprocessor.server_root, is_usual, &log.source, self.report);
         }
         server.routes = self.routes(&server.source)?;
         server.mentions_wordpress = self.wordpress.contains(&self.document_root());

@@ -123,7 +123,8 @@ impl Preprocessor {
         true
     }
 
-    fn has_module(&self, name: &str) -> bool {
+    /// Whether the module is loaded, or may be.
+    pub fn has_module(&self, name: &str) -> bool {
         let name = module_name(name);
         match &self.modules {
             _ if is_among(BUILT_IN, &name) => true,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Translator;
 use super::mappings::{MappedTo, Mapping, plain_pieces};
+use crate::differences::{RETRIES, UNVERIFIED};
 use crate::logic::{Case, Condition, Pattern, Subject, pcre, regex};
 use crate::model::{NewUrl, Pool, PoolMember, Route, Settings, span, virtual_host};
 use crate::source::{Directive, is_among};
@@ -52,7 +53,7 @@ impl Translator<'_, '_> {
             if url == "!" {
                 spared = spared.or(&found.condition);
             } else if url.contains("fcgi://") {
-                self.php_server = split(url).map(|(_, server, _)| server.to_owned());
+                self.php_pass = Some(pass.clone());
             } else {
                 let handler = self.pass(&pass, &found).map_err(|cause| format!("{cause}, so it answers 502"));
                 let mut handler =
@@ -98,10 +99,10 @@ impl Translator<'_, '_> {
         let mut pool =
             if scheme == "balancer" { self.balancer(server)? } else { Pool::single(scheme, server)? };
         self.parameters(directive, &mut pool, None);
-        if let Some(seconds) = self.last("proxytimeout").and_then(|timeout| timeout.arg(0).parse().ok())
-            && !pool.settings.has("timeout")
-        {
-            pool.allow_time("timeout", Duration::from_secs(seconds));
+        self.shared_settings(server, &mut pool);
+        if pool.members.iter().any(|member| member.address.to_string().starts_with("https:")) {
+            let ((), notes) = self.report.comments_on(|| self.verification(directive, &mut pool));
+            pool.notes = notes;
         }
         let mut settings = Settings::proxy(&self.model.add_pool(pool.normalised()?));
         if !self.keeps_host(directive) {
@@ -109,6 +110,42 @@ impl Translator<'_, '_> {
         }
         virtual_host(rest).into_iter().for_each(|path| settings.set("site_path", path));
         Ok((settings, rest.into()))
+    }
+
+    /// Applies the `ProxySet`s for a server, and then the host's timeout if the pool has none of its own.
+    fn shared_settings(&self, server: &str, pool: &mut Pool) {
+        let names_server = |text: &str| {
+            let is_php = pool.is_fastcgi() && text.contains("fcgi://");
+            is_php || split(text).is_some_and(|(scheme, own, _)| scheme != "balancer" && own == server)
+        };
+        let about_server: Vec<_> =
+            self.all.iter().filter(|directive| names_server(directive.arg(0))).collect();
+        let lines =
+            about_server.into_iter().flat_map(|directive| directive.children().iter().chain([directive]));
+        lines.filter(|line| line.name == "proxyset").for_each(|line| self.parameters(line, pool, None));
+        let seconds = self
+            .last("proxytimeout")
+            .or(self.last("timeout"))
+            .and_then(|timeout| timeout.arg(0).parse().ok());
+        if let Some(seconds) = seconds.filter(|seconds| *seconds != 60 && !pool.settings.has("timeout")) {
+            pool.allow_time("timeout", Duration::from_secs(seconds));
+        }
+    }
+
+    /// Translates how an HTTPS server's certificate is checked. Unlike Forecourt, Apache asks for no authority unless
+    /// told to.
+    fn verification(&self, pass: &Directive, pool: &mut Pool) {
+        if let Some(root) = self.last("sslproxycacertificatefile") {
+            pool.settings.set("ca", self.path(root.arg(0)).display().to_string());
+        }
+        if !self.last("sslproxyverify").is_some_and(|verify| verify.arg(0).eq_ignore_ascii_case("require")) {
+            self.report.note(&pass.source, UNVERIFIED);
+        } else if self.keeps_host(pass) {
+            self.report.note(
+                &pass.source,
+                "the certificate was checked for the visitor's host. Name that in the pool's `tls_name`",
+            );
+        }
     }
 
     /// Whether the visitor's `Host` was passed on. If that is unclear the answer is `false`, which exposes no more
@@ -193,9 +230,16 @@ impl Translator<'_, '_> {
                     pool.settings
                         .set(if name == "hcpasses" { "health.rise" } else { "health.fall" }, count.min(100));
                 }
+                ("nofailover" | "maxattempts" | "failonstatus" | "failontimeout", ..) => {
+                    self.report.note(&directive.source, RETRIES)
+                }
+                (name, ..) if name.starts_with("hc") => self.report.note(
+                    &directive.source,
+                    "a probe is a GET of `health.path`, and passes by its status alone",
+                ),
                 (name, ..)
                     if is_among(
-                        "route retry keepalive ttl max smax min acquire ping disablereuse enablereuse flush* upgrade hc* nofailover maxattempts scolonpathdelim",
+                        "route retry keepalive ttl max smax min acquire ping disablereuse enablereuse flush* upgrade scolonpathdelim",
                         name,
                     ) => {}
                 _ => self.report.lost(&directive.source, format!("Forecourt has nothing like `{name}`")),
@@ -205,12 +249,14 @@ impl Translator<'_, '_> {
 
     /// Adds the pool for PHP, and returns its name. A `server` of `None` stands for PHP within Apache.
     pub fn php_pool(&mut self, server: Option<&str>, source: &crate::report::SourceLine) -> Option<String> {
-        let server = server.map(str::to_owned).or(self.php_server.clone());
+        let server = server.or(self.php_pass.as_ref().and_then(|pass| Some(split(pass.arg(1))?.1)));
         if server.is_none() {
             self.report.note(source, format!("PHP is taken to be a PHP-FPM at {DEFAULT_PHP}. With `php = {{}}` in the place of `servers`, Forecourt runs one"));
         }
-        let pool =
-            self.report.or_lost(source, Pool::single("fastcgi", server.as_deref().unwrap_or(DEFAULT_PHP)))?;
+        let server = server.unwrap_or(DEFAULT_PHP);
+        let mut pool = self.report.or_lost(source, Pool::single("fastcgi", server))?;
+        self.php_pass.iter().for_each(|pass| self.parameters(pass, &mut pool, None));
+        self.shared_settings(server, &mut pool);
         Some(self.model.add_pool(pool))
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::Translator;
 use super::mappings::status_named;
 use super::proxy::split;
+use crate::logic::indexes::with_path_info;
 use crate::logic::{Case, Condition, Fact, Pattern, Subject, escape, pcre, regex};
 use crate::model::{NewUrl, Route, Settings, UrlPart, virtual_host};
 use crate::source::{Directive, is_among, last_named};
@@ -121,7 +122,18 @@ impl Translator<'_, '_> {
                 let when =
                     skipping.iter().fold(when.and(&chained), |when, (skipped, _)| when.without(skipped));
                 chained = if flag("c").is_some() { when.clone() } else { Condition::always() };
-                let made = self.action(directive, &flags, context, &groups);
+                let media_type = flag("t").map(|name| Settings::one("content_type", name));
+                let mut made = self.action(directive, &flags, context, &groups);
+                match (media_type, &mut made) {
+                    (Some(settings), Ok(Some((route, _)))) if route.settings.has("rewrite") => {
+                        route.settings.extend(&settings)
+                    }
+                    (Some(settings), Ok(None)) => {
+                        let rule = |route| Rule { route, goes_on: false, url: None };
+                        rules.extend(Route::each(&when, settings).into_iter().map(rule));
+                    }
+                    _ => {}
+                }
                 let is_last = ["l", "end", "pt"].iter().any(|name| flag(name).is_some());
                 let (made, when) = match made {
                     Err(cause) if flag("r").is_some() || flag("p").is_some() => (
@@ -158,7 +170,9 @@ impl Translator<'_, '_> {
                 "http_authorization* remote_user* no-gzip* no-brotli* dont-vary* base:* protossl* proto:*";
             match is_among(usual, &value.to_lowercase()) {
                 true => self.report.needless(&rule.source),
-                false => self.report.lost(&rule.source, "Forecourt sets no variables"),
+                false => self
+                    .report
+                    .lost(&rule.source, "a rule sets no variables. Give its route `script_variables`"),
             }
         }
     }
@@ -178,7 +192,7 @@ impl Translator<'_, '_> {
             return Ok(Some((Settings::respond(status, "")?.into(), None)));
         }
         let known =
-            "l end r p pt qsa qsd qsl nc ne ns s e c b bnp bctls bne dpi unsafeallow3f unsafeprefixstat";
+            "l end r p pt qsa qsd qsl nc ne ns s e c t b bnp bctls bne dpi unsafeallow3f unsafeprefixstat";
         if let Some((name, _)) = flags.iter().find(|(name, _)| !is_among(known, name)) {
             self.report
                 .lost(&rule.source, format!("Forecourt has nothing like the flag `{}`", name.to_uppercase()));
@@ -286,7 +300,10 @@ pub fn front_controller(rule: &Route, prefix: &str) -> Option<String> {
     let is_other = Case::path(Pattern::of(&format!("^{}.", escape(prefix))))
         .with(crate::logic::Test::of(Fact::Text(Subject::Path, Pattern::exact(target))).negated())?;
     let is_own = |fact: &Fact| matches!(fact, Fact::File(_, path) | Fact::Folder(_, path) if path == "$path");
-    let rest = rule.when.given(|fact| is_own(fact).then_some(false))?;
-    let asks_file = rule.when.has_fact(|fact| is_own(fact) && matches!(fact, Fact::File(..)));
-    (asks_file && is_other.implies(&rest)).then(|| target.into())
+    let rest = rule
+        .when
+        .given(|fact| (is_own(fact) || with_path_info().has_fact(|own| own == fact)).then_some(false))?;
+    // A rule that takes folders too is more than a fallback, and so is one that sets a type.
+    let asks_both = rule.when.0.iter().filter(|test| is_own(&test.fact)).count() == 2;
+    (asks_both && !rule.settings.has("content_type") && is_other.implies(&rest)).then(|| target.into())
 }

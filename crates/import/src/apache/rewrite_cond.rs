@@ -3,6 +3,7 @@
 use super::Translator;
 use super::expression::operand;
 use super::rewrite::{Context, Groups, flags};
+use crate::logic::indexes::with_path_info;
 use crate::logic::pcre::{self, Match, Operand};
 use crate::logic::{Condition, Fact, Subject, escape, regex};
 use crate::source::Directive;
@@ -125,7 +126,10 @@ impl Translator<'_, '_> {
         let path = path.replace("/%{REQUEST_URI}", "%{REQUEST_URI}");
         let route = self.new_url(&path, &Context::server(), rule.as_ref(), None)?.rewrite()?;
         let path = route.file_template().ok_or(format!("Forecourt cannot ask for the file `{name}`"))?.into();
-        Ok(if is_folder { Fact::Folder(root, path) } else { Fact::File(root, path) }.into())
+        let exists =
+            Condition::from(if is_folder { Fact::Folder(root, path) } else { Fact::File(root, path) });
+        // For `/a.php/more` the variable names the script, since Apache has taken the rest off.
+        Ok(if own == Some("") && !is_folder { exists.or(&with_path_info().into()) } else { exists })
     }
 }
 

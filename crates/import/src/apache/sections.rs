@@ -7,9 +7,9 @@ use super::Translator;
 use super::access::methods;
 use super::mappings::{MappedTo, Mapping};
 use crate::logic::pcre::{self, PcreToken};
-use crate::logic::{Case, Condition, Pattern, Subject, escape, regex};
+use crate::logic::{Case, Condition, Fact, Pattern, Subject, escape, regex};
 use crate::report::SourceLine;
-use crate::source::{Directive, Error, has_wildcard, is_among};
+use crate::source::{Directive, Error, all_named, has_wildcard, is_among};
 
 /// A section or a `.htaccess` file, and the requests that it applies to.
 #[derive(Clone)]
@@ -74,6 +74,24 @@ fn for_last_segment(text: &str) -> String {
     }
 }
 
+/// Widens the condition of a `Files` section for scripts to paths such as `/a.php/more`, whose file is the script too.
+/// Guards and handlers need no such step, because Forecourt applies them to the script's own name.
+fn covering_path_info(when: Condition, section: &Directive) -> Condition {
+    let has_settings =
+        all_named(section.children(), "expires* header requestheader setenv*").next().is_some();
+    let widened = |fact: &Fact| {
+        let Fact::Text(Subject::Path, pattern) = fact else { return None };
+        let start = pattern.as_str().strip_suffix('$').filter(|start| start.to_lowercase().contains("ph"))?;
+        let path = |text: &str| Some(Condition::from(Case::path(Pattern::new(text).ok()?)));
+        let own = Case::path(pattern.clone());
+        match own.implies(&Case::path(Pattern::of(r"(?i)\.ph[a-z0-9]*$"))) {
+            true => path(&format!("{start}(/|$)")),
+            false => Some(path(&format!("{start}/"))?.and(&path(r"\.php/")?).or(&own.into())),
+        }
+    };
+    if has_settings { when.replacing(widened) } else { when }
+}
+
 impl Translator<'_, '_> {
     /// The sections that apply to a mapping's requests, in the order of merging. The first is the virtual host itself.
     pub fn sections(&mut self, mapping: &Mapping, source: &SourceLine) -> Result<Vec<Section>, Error> {
@@ -122,10 +140,11 @@ impl Translator<'_, '_> {
                     ((1, path.components().count()), self.under(&path, root, mapping))
                 }
                 ("files", MappedTo::Folder(_) | MappedTo::Scripts(_)) if is_pattern => {
-                    ((3, inner), matching(&for_last_segment(text)))
+                    ((3, inner), covering_path_info(matching(&for_last_segment(text)), section))
                 }
                 ("files", MappedTo::Folder(_) | MappedTo::Scripts(_)) => {
-                    ((3, inner), matching(&format!("/{}$", from_wildcards(text)).replacen("/[^/]*", "", 1)))
+                    let pattern = format!("/{}$", from_wildcards(text)).replacen("/[^/]*", "", 1);
+                    ((3, inner), covering_path_info(matching(&pattern), section))
                 }
                 ("location", _) if is_pattern => ((4, 0), matching(text)),
                 ("location", _) if has_wildcard(text) => {

@@ -206,7 +206,9 @@ fn splice(outer: &Route, earlier: &[Route], inner: Vec<Route>) -> Vec<Route> {
         let exists = Condition::from(Fact::File(root.into(), "$path".into()));
         spliced.extend(Route::each(&here.and(&exists), carried.clone().with("pool", "")));
         here = here.without(&exists);
-        carried.retain(|key| !is_handler(key) && !matches!(key, "index" | "fallback" | "follow_symlinks"));
+        carried.retain(|key| {
+            !is_handler(key) && !matches!(key, "index" | "listing" | "fallback" | "follow_symlinks")
+        });
     }
     let reach = |is_other: &dyn Fn(&Route) -> bool| {
         let others = earlier.iter().filter(|route| is_other(route));

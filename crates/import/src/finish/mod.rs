@@ -1,6 +1,7 @@
 //! Turns the model's servers into sites, and prints the configuration file.
 
 mod chain;
+mod cors;
 mod fail_closed;
 mod front;
 mod profile;
@@ -34,6 +35,7 @@ pub fn finish(mut model: Model, files: &[&str], ports: &[u16], report: &Reporter
     notes.extend(report.take_comments());
     for site in &mut sites {
         fail_closed::settle(site, report);
+        cors::settle(site, report);
         profile::choose(site, &model, report);
         tidy::tidy(site, &model);
         site.notes.extend(report.take_comments());

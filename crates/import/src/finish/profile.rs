@@ -6,23 +6,25 @@ use super::Site;
 use crate::model::{Model, Route, Settings, table};
 use crate::report::Reporter;
 
-/// Gives the site a profile if it is Plone or WordPress. Without one, only what was cached before is cached.
+/// Gives the site a profile if it is Plone, or a WordPress that had a cache. A site that had no cache gets none.
 pub fn choose(site: &mut Site, model: &Model, report: &Reporter) {
     move_prefixes_to_pools(site, report);
     let main = site.routes.iter().find(|route| route.answers() && route.when.is_always());
     let main = main.map(|route| route.settings.clone());
     let main =
         main.filter(|main| main.text("pool").is_some() && !main.has("origin_path")).unwrap_or_default();
+    let had_cache = site.routes.iter().any(|route| route.settings.get("cache.bypass") == Some(&false.into()));
+    let is_wordpress = is_wordpress(site, &main, model);
+    // Plone needs its profile for virtual hosting too.
     let profile = if main.has("site_path") {
         Some("plone")
     } else {
-        is_wordpress(site, &main, model).then_some("wordpress")
+        (is_wordpress && had_cache).then_some("wordpress")
     };
     for route in site.routes.iter_mut().filter(|route| route.settings.text("pool").is_some()) {
         let is_other = match profile {
             Some("plone") => !route.settings.has("site_path"),
-            Some(_) => route.settings.get("pool") != main.get("pool"),
-            None => false,
+            _ => is_wordpress && route.settings.get("pool") != main.get("pool"),
         };
         // A profile overrules its own application about what is private, and must not do that to another application.
         if is_other {
@@ -41,18 +43,32 @@ pub fn choose(site: &mut Site, model: &Model, report: &Reporter) {
     };
     let bypass = |route: &Route| Route::new(route.when.clone(), Settings::one("cache.bypass", true));
     let first: Vec<_> = site.routes.iter().filter(|route| bypasses(route)).map(bypass).collect();
-    let had_cache = site.routes.iter().any(|route| route.settings.get("cache.bypass") == Some(&false.into()));
     site.routes.splice(..0, first.into_iter().filter(|_| had_cache));
     if let Some(profile) = profile {
         site.settings.set("profile", profile);
+    }
+    if let Some(profile) = profile
+        && had_cache
+    {
         let name = if profile == "plone" { "Plone" } else { "WordPress" };
         let reason = format!("this is taken for {name}, whose profile caches pages for anonymous visitors");
         report.note(&site.source, reason);
     } else if site.routes.iter().any(|route| route.settings.text("pool").is_some()) {
-        let note =
-            "Nothing was cached here before. Without `bypass`, Forecourt caches what the application allows.";
-        let notes = Vec::from_iter((!had_cache).then(|| note.to_owned()));
-        site.routes.push(Route { notes, ..Settings::one("cache.bypass", true).into() });
+        let offer = match profile {
+            Some(_) => "Without `bypass`, the profile caches pages for anonymous visitors.",
+            None if is_wordpress => {
+                "This looks like WordPress. To cache its pages for anonymous visitors,\nreplace the line with `bypass` by this one:\nprofile = \"wordpress\""
+            }
+            None => "Without `bypass`, Forecourt caches what the application allows.",
+        };
+        let notes = Vec::from_iter((!had_cache).then(|| format!("Nothing was cached here before. {offer}")));
+        if profile.is_some() || is_wordpress {
+            // The routes of other applications keep a `bypass` of their own, for when this one is deleted.
+            site.settings.set("cache.bypass", true);
+            site.notes.extend(notes);
+        } else {
+            site.routes.push(Route { notes, ..Settings::one("cache.bypass", true).into() });
+        }
     }
 }
 

@@ -34,6 +34,9 @@ pub fn gather(model: &Model, front: &Frontend, report: &Reporter) -> Vec<Site> {
         let Some(mut site) = join(sides, &host, (front, !plain.is_empty()), report) else { continue };
         for server in folding.passed {
             site.mentions_wordpress |= server.mentions_wordpress;
+            if let Some(log) = server.access_log.as_deref().filter(|_| !site.settings.has("access_log")) {
+                site.settings.set("access_log", log);
+            }
             if !reached.contains(&&server.source) {
                 reached.push(&server.source);
                 site.notes.extend(server.notes.clone());
@@ -198,6 +201,22 @@ fn join(
     }
     if front.has_tls() {
         site.settings.set("tls", main.tls.clone().unwrap_or("local".into()));
+    }
+    let certificate = main.tls.as_ref().and_then(|tls| tls.get("cert")?.as_str());
+    if let Some(file) =
+        certificate.filter(|file| regex!(r"/(letsencrypt|dehydrated|\.?acme\.sh|\.?lego)/").is_match(file))
+    {
+        report.note(&main.source, format!("{file} is renewed by certbot or a similar program, which stops working if it relies on the old server. Delete the `tls` line, and Forecourt gets and renews its own certificates by ACME"));
+    }
+    if let Some(log) = &main.access_log {
+        site.settings.set("access_log", log.as_str());
+    }
+    if let Some((server, _)) = &plain
+        && main.access_log.is_some()
+        && server.access_log.is_some()
+        && server.access_log != main.access_log
+    {
+        report.note(&server.source, "a site has one access log, so requests over HTTP go to that of HTTPS");
     }
     if redirects || (front.has_tls() && has_plain) {
         site.settings.set("redirect_https", redirects);

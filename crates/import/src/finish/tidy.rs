@@ -8,6 +8,7 @@ use crate::model::{Model, Route, Settings, adds_up, is_guard, is_handler};
 
 /// Removes what is unreachable, repeated, inherited or the default, and merges routes that match the same requests.
 pub fn tidy(site: &mut Site, model: &Model) {
+    drop_unused(site, model);
     let routes = &mut site.routes;
     for at in 0..routes.len() {
         let (earlier, rest) = routes.split_at_mut(at);
@@ -35,6 +36,22 @@ pub fn tidy(site: &mut Site, model: &Model) {
     site.notes.extend(notes);
     drop_carried(site);
     drop_defaults(site, model);
+}
+
+/// Removes the settings for scripts and origins from a site that has none.
+fn drop_unused(site: &mut Site, model: &Model) {
+    let has_cgi = site.routes.iter().any(|route| route.settings.has("cgi"));
+    let pools: Vec<_> =
+        site.routes.iter().filter_map(|route| model.pool(route.settings.text("pool")?)).collect();
+    let has_scripts = has_cgi || pools.iter().any(|pool| pool.is_fastcgi());
+    let has_only_files = !has_cgi && pools.is_empty();
+    for settings in site.routes.iter_mut().map(|route| &mut route.settings) {
+        settings.retain(|key| has_scripts || !key.starts_with("script_variables."));
+        // A file has no lifetime of its own, so the two keys mean the same.
+        if has_only_files && let Some(time) = settings.remove("default_expires") {
+            settings.set("expires", time);
+        }
+    }
 }
 
 /// Removes from each rewrite the settings that the site has too, unless a route at its destination sets them.
@@ -139,14 +156,14 @@ fn default_of(key: &str) -> Option<Value> {
     match key {
         "pool" | "root" => Some("".into()),
         "scripts" | "compress" => Some(true.into()),
-        "follow_symlinks" | "cache.bypass" | "cache.bypass_personal" => Some(false.into()),
+        "follow_symlinks" | "listing" | "cache.bypass" | "cache.bypass_personal" => Some(false.into()),
         _ => None,
     }
 }
 
 fn is_for_site(route: &Route, site: &Settings) -> bool {
     let is_for_routes =
-        |key: &str| matches!(key, "rewrite" | "alias" | "cgi" | "origin_path") || site.has(key);
+        |key: &str| matches!(key, "rewrite" | "alias" | "cgi" | "origin_path" | "internal") || site.has(key);
     route.captures.is_none() && route.named.is_empty() && !route.settings.keys().any(is_for_routes)
 }
 

@@ -12,8 +12,9 @@ use crate::report::printable;
 const WIDTH: usize = 110;
 /// The order in which keys are printed. Keys that are not listed come last.
 const ORDER: &str = "listen listen_tls user hosts path pattern extensions when unless servers backups balance max_active \
-    sticky health tls redirect_https profile site_path redirect respond rewrite cgi root alias pool origin_path \
-    origin_prefix index fallback scripts follow_symlinks allow deny auth referrers rate \
+    sticky health tls redirect_https access_log profile site_path redirect respond rewrite cgi root alias pool origin_path \
+    origin_prefix internal index listing fallback scripts follow_symlinks allow deny auth forward_auth referrers rate \
+    expires default_expires cache_control url origins \
     to status body last cert key htpasswd realm address weight limit burst every timeout rise fall \
     https method host query target file folder bypass ttl default_ttl grace";
 
@@ -56,7 +57,10 @@ fn pool_settings(pool: &Pool) -> Settings {
 
 fn route_settings(route: &Route, site: &Settings) -> Settings {
     let (mut settings, mut tests) = (route.settings.clone(), route.when.0.clone());
-    let uses_rest = ["alias", "cgi"].iter().any(|key| settings.has(key))
+    let asks_rest =
+        |fact: &Fact| matches!(fact, Fact::File(_, path) | Fact::Folder(_, path) if path.contains("${rest}"));
+    let uses_rest = route.when.has_fact(asks_rest)
+        || ["alias", "cgi"].iter().any(|key| settings.has(key))
         || ["redirect", "rewrite", "origin_path"]
             .iter()
             .any(|key| settings.destination(key).is_some_and(|to| regex!(r"\$\{?rest").is_match(to)));

@@ -72,6 +72,7 @@ impl Translator<'_> {
 
     fn try_criterion(&self, words: &[&str], source: &SourceLine) -> Result<Condition, String> {
         let (first, mut rest) = words.split_first().ok_or("this ACL is empty")?;
+        let first = &self.resolved_fetch(first);
         let lacking = || format!("Forecourt has nothing like `{first}`");
         let found = regex!(r"^([\w.]+?)(?:_(beg|end|sub|dir|dom|reg))?(?:\(([^,)]*)\))?((?:,lower|,field\(1,:\)|,host_only)*)$").captures(first).ok_or_else(lacking)?;
         let mut method = found.get(2).map_or("str", |method| method.as_str());
@@ -152,6 +153,31 @@ impl Translator<'_> {
         };
         ignores_case |= subject == Subject::Method;
         Ok(pcre::matching(subject, &text, ignores_case, source, self.report).condition)
+    }
+
+    /// The header's fetch for a variable or a capture that only ever holds that header. Any other fetch stays as it is.
+    pub fn resolved_fetch(&self, fetch: &str) -> String {
+        let lines = || self.proxies.iter().flat_map(|proxy| proxy.section.children());
+        let sources: Vec<String> = if fetch.starts_with("var(txn.") {
+            let setters = lines().filter(|line| line.arg(0).strip_prefix("set-") == Some(fetch));
+            setters.map(|line| line.args[1..].join(" ")).collect()
+        } else if fetch == "capture.req.hdr(0)" {
+            let first_capture = |proxy: &Proxy| {
+                proxy.lines().find_map(|line| match (&*line.name, &line.words()[..]) {
+                    ("capture", ["request", "header", name, ..]) => Some(format!("req.hdr({name})")),
+                    ("http-request", ["capture", fetch, "len", _]) => Some((*fetch).into()),
+                    ("http-request" | "declare", ["capture", ..]) => Some(String::new()),
+                    _ => None,
+                })
+            };
+            self.proxies.iter().filter_map(first_capture).collect()
+        } else {
+            Vec::new()
+        };
+        match sources.first().filter(|first| sources.iter().all(|other| other == *first)) {
+            Some(only) if regex!(r"^(req\.)?f?hdr\([\w-]+\)$").is_match(only) => only.clone(),
+            _ => fetch.into(),
+        }
     }
 
     fn listed_in(&self, name: &str) -> Result<Vec<String>, String> {

@@ -3,13 +3,24 @@
 use std::time::Duration;
 
 use super::{Proxy, Translator, duration};
+use crate::differences::{self, Differences, TLS, UNVERIFIED};
 use crate::logic::regex;
 use crate::model::{Pool, PoolMember, Settings, span};
-use crate::source::{Directive, is_among};
+use crate::source::{Directive, is_among, last_named};
 
-/// The options of a server that take a value and that Forecourt has no use for.
-const NEEDLESS: &str = "cookie id minconn maxqueue fastinter downinter resolvers resolve-* init-addr on-error on-marked-* observe \
-    error-limit sni alpn check-alpn check-sni verifyhost pool-* max-reuse ciphers ssl-min-ver";
+/// The options of a server that take a value and only tune HAProxy.
+const NEEDLESS: &str =
+    "cookie id minconn fastinter downinter resolvers resolve-* init-addr alpn check-alpn pool-* max-reuse";
+/// Those that take a value and make a difference.
+const DIFFERENCES: &Differences = &[
+    ("ciphers* ssl-min-ver ssl-max-ver", TLS),
+    ("maxqueue", "the servers of a pool share one `queue`"),
+    (
+        "on-error on-marked-* observe error-limit",
+        "a server that fails is taken out as the pool's `eject` says",
+    ),
+    ("check-sni", "a probe uses the pool's `tls_name`"),
+];
 
 impl Translator<'_> {
     /// The pool for a backend, or `None` if it has no servers.
@@ -44,7 +55,19 @@ impl Translator<'_> {
             ("balance" | "stick", _) => {
                 return Err("Forecourt hashes only on a cookie or the client's address".into());
             }
-            ("cookie" | "appsession", name) if line.words().contains(&"insert") => pool.stick_by(name),
+            ("cookie" | "appsession", name) if line.words().contains(&"insert") => {
+                if line
+                    .args
+                    .iter()
+                    .any(|word| is_among("domain maxidle maxlife attr postonly preserve", word))
+                {
+                    self.report.note(
+                        &line.source,
+                        "the cookie is for one host, and lasts for the browser's session",
+                    );
+                }
+                pool.stick_by(name)
+            }
             ("cookie" | "appsession", _) => {
                 self.report.note(&line.source, "visitors stay with a server by a cookie of Forecourt's own");
                 pool.stick_by("route");
@@ -105,17 +128,16 @@ impl Translator<'_> {
                 "slowstart" => {
                     pool.settings.set("slow_start", span(duration(options.next().unwrap_or_default())?))
                 }
-                "ca-file" => pool
-                    .settings
-                    .set("ca", self.home.join(options.next().unwrap_or_default()).display().to_string()),
-                "verify" if options.next() == Some("none") => {
-                    self.report.note(&line.source, "a server's certificate is always verified")
-                }
+                "ca-file" => match options.next().unwrap_or_default() {
+                    "@system-ca" => {}
+                    name => pool.settings.set("ca", self.file("ca-base", name).display().to_string()),
+                },
+                "verify" | "sni" | "verifyhost" => _ = options.next(),
                 "send-proxy" | "send-proxy-v2" => self.report.lost(
                     &line.source,
                     "Forecourt names the client in X-Forwarded-For, and sends no PROXY header",
                 ),
-                "check" | "no-check" | "ssl" | "no-ssl" | "check-ssl" | "enabled" | "verify" | "tfo" => {}
+                "check" | "no-check" | "ssl" | "no-ssl" | "check-ssl" | "enabled" | "tfo" => {}
                 _ if is_among(NEEDLESS, name) => _ = options.next(),
                 "port" | "addr" | "track" | "proto" | "source" | "crt" | "redir" => {
                     self.report.lost(
@@ -123,12 +145,21 @@ impl Translator<'_> {
                         format!("Forecourt has nothing like `{name} {}`", options.next().unwrap_or_default()),
                     );
                 }
-                _ => self.report.lost(&line.source, format!("Forecourt has nothing like `{name}`")),
+                _ => match differences::listed(DIFFERENCES, name) {
+                    Some(reason) => {
+                        options.next();
+                        self.report.remark(&line.source, reason);
+                    }
+                    None => self.report.lost(&line.source, format!("Forecourt has nothing like `{name}`")),
+                },
             }
         }
         if member.weight == 0 {
             self.report.needless(&line.source);
             return Ok(());
+        }
+        if is_tls {
+            self.report.or_lost(&line.source, self.verification(line, &words, pool));
         }
         // A check of another port may ask for a path that the server itself does not have.
         if words.contains(&"check") && !words.contains(&"port") {
@@ -136,6 +167,37 @@ impl Translator<'_> {
         }
         pool.add(member);
         Ok(())
+    }
+
+    /// Translates how the certificate of a server with these options is checked.
+    fn verification(&self, line: &Directive, options: &[&str], pool: &mut Pool) -> Result<(), String> {
+        let value = |name: &str| options.windows(2).rfind(|pair| pair[0] == name).map(|pair| pair[1]);
+        let default = last_named(&self.global, "ssl-server-verify").map(|verify| verify.arg(0));
+        let is_verified = value("verify").or(default) != Some("none");
+        if !is_verified {
+            self.report.note(&line.source, UNVERIFIED);
+        }
+        let sni = value("sni")
+            .map(|text| text.strip_prefix("str(").map_or(text, |name| name.trim_end_matches(')')));
+        let is_fixed = value("sni").is_some_and(|text| text.starts_with("str("));
+        match (sni, value("verifyhost")) {
+            // HAProxy too checks the name that it has sent, if it has sent one.
+            (Some(name), _) if is_fixed => pool.verify_as(name),
+            (sni, Some(name)) => {
+                if sni.is_some() {
+                    self.report.note(&line.source, "the name for SNI is now always the one of `verifyhost`");
+                }
+                pool.verify_as(name)
+            }
+            (Some(_), None) => Err("`tls_name` takes only a fixed name. Add it to the pool".into()),
+            (None, None) => {
+                if is_verified {
+                    let reason = "the certificate must now have the server's name or address. If it has another, add `tls_name = \"NAME\"` to the pool";
+                    self.report.note(&line.source, reason);
+                }
+                Ok(())
+            }
+        }
     }
 
     /// Translates an HTTP check. A check that only connects needs no setting, because a server that refuses connections

@@ -2,6 +2,7 @@
 
 mod acl;
 mod backend;
+mod known;
 mod parse;
 mod rules;
 
@@ -10,25 +11,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Program;
+use crate::differences::TLS;
 use crate::logic::precedence::{self, Block};
-use crate::logic::{Condition, networks, regex};
+use crate::logic::{Condition, networks};
 use crate::model::{Listen, Model, Route, Settings, Vhost, table};
 use crate::report::Reporter;
-use crate::source::{Directive, Error, Loader, SourceFile, is_among};
-
-/// The directives that Forecourt does not need, by their first word or by their first two joined with `_`.
-const NEEDLESS: &str = "log* maxconn fullconn backlog description id unique-id-* capture declare compression filter_compression \
-    timeout email-alert hash-type retry-on http-reuse http-send-name-header stick-table load-server-state-from-file \
-    clitimeout contimeout srvtimeout grace tcp-check tcp-request_inspect-delay enabled persist redispatch \
-    option_httplog option_httpslog option_tcplog option_dontlog* option_log* option_forwardfor option_forwarded option_http-server-close \
-    option_httpclose option_forceclose option_http-keep-alive option_http-pretend-keepalive option_redispatch option_abortonclose \
-    option_tcpka option_clitcpka option_srvtcpka option_splice-* option_contstats option_http-buffer-request option_tcp-smart-* \
-    option_allbackups option_prefer-last-server option_http-use-htx option_socket-stats option_nolinger option_http-no-delay \
-    option_tcp-check option_http-ignore-probes option_persist no_option";
-/// The directives that other modules read.
-const STRUCTURE: &str = "mode bind acl use_backend default_backend server default-server balance cookie appsession stick retries \
-    option_httpchk http-check http-request http-response http-after-response tcp-request redirect block monitor-uri disabled \
-    reqadd rspadd req* rspdel rspidel";
+use crate::source::{Directive, Error, Loader, SourceFile, is_among, last_named};
 
 /// The longest chain of `defaults` sections that build on each other.
 const MAX_LAYERS: usize = 32;
@@ -45,7 +33,8 @@ struct Translator<'a> {
     model: &'a mut Model,
     proxies: &'a [Proxy<'a>],
     home: PathBuf,
-    certificates: PathBuf,
+    /// The directives of the `global` sections.
+    global: Vec<Directive>,
 }
 
 /// Adds the frontends in these files to the model.
@@ -57,7 +46,7 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
     let (mut proxies, mut defaults, report) = (Vec::new(), Vec::new(), loader.report);
     let mut named = HashMap::<&str, Vec<_>>::new();
     let home = files[0].folder().to_owned();
-    let mut certificates = home.clone();
+    let mut global = Vec::new();
     for section in &sections {
         let base = section.args.iter().skip_while(|word| *word != "from").nth(1);
         let base = base.and_then(|name| named.get(name.as_str())).cloned();
@@ -75,23 +64,18 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
             "frontend" | "backend" | "listen" => {
                 proxies.push(Proxy { section, defaults: base.unwrap_or_else(|| defaults.clone()) })
             }
-            "global" => section.children().iter().for_each(|directive| match &*directive.name {
-                "user" => model.top.set("user", directive.arg(0)),
-                "crt-base" => certificates = home.join(directive.arg(0)),
-                name if name.starts_with("lua-") => report.unknown(&directive.source),
-                _ => report.needless(&directive.source),
-            }),
-            "userlist" | "peers" | "resolvers" | "mailers" | "cache" | "ring" | "traces" => {
-                report.needless(&section.source)
-            }
-            _ => report.unknown(&section.source),
+            "global" => global.extend_from_slice(section.children()),
+            _ => known::report(section, report),
         }
-        if section.name == "defaults" {
+        if is_among("defaults global", &section.name) {
             report_rest(section, report);
         }
     }
+    if let Some(user) = last_named(&global, "user") {
+        model.top.set("user", user.arg(0));
+    }
     model.notes.extend(report.take_comments());
-    let mut reader = Translator { report, model, proxies: &proxies, home, certificates };
+    let mut reader = Translator { report, model, proxies: &proxies, home, global };
     for proxy in proxies.iter().filter(|proxy| proxy.section.name != "backend") {
         reader.frontend(proxy);
     }
@@ -108,26 +92,7 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
 }
 
 fn report_rest(section: &Directive, report: &Reporter) {
-    for directive in section.children() {
-        let (source, pair) = (&directive.source, format!("{}_{}", directive.name, directive.arg(0)));
-        let is = |names: &str| is_among(names, &directive.name) || is_among(names, &pair);
-        match &*directive.name {
-            _ if is(NEEDLESS) => report.needless(source),
-            _ if is(STRUCTURE) => {}
-            "errorfile" if regex!(r"/haproxy/error(s|files)/\d+\.http$").is_match(directive.arg(1)) => {
-                report.needless(source)
-            }
-            name if name.starts_with("errorloc") => {
-                report.lost(source, "name a page of your own in `error_page`")
-            }
-            "errorfile" => report.lost(source, "name the page, without its HTTP head, in `error_page`"),
-            "stats" if is_among("enable uri", directive.arg(0)) => {
-                report.note(source, "`forecourt status` takes the place of this page")
-            }
-            "stats" => report.needless(source),
-            _ => report.unknown(source),
-        }
-    }
+    section.children().iter().for_each(|directive| known::report(directive, report));
 }
 
 impl<'a> Proxy<'a> {
@@ -143,6 +108,11 @@ impl<'a> Proxy<'a> {
 }
 
 impl Translator<'_> {
+    /// The path of a file whose name starts at the folder that `base`, a global directive, names.
+    fn file(&self, base: &str, name: &str) -> PathBuf {
+        self.home.join(last_named(&self.global, base).map_or("", |base| base.arg(0))).join(name)
+    }
+
     fn frontend(&mut self, proxy: &Proxy) {
         let (section, source) = (proxy.section, &proxy.section.source);
         let has = |names: &str| proxy.lines().any(|line| is_among(names, &line.name));
@@ -194,14 +164,20 @@ impl Translator<'_> {
                 self.report.lost(source, "give each site its certificate, in `tls`")
             }
             [] => {}
-            [file] if !file.ends_with('/') && !self.certificates.join(file).is_dir() => {
-                let cert = self.certificates.join(file).display().to_string();
+            [file] if !file.ends_with('/') && !self.file("crt-base", file).is_dir() => {
+                let cert = self.file("crt-base", file).display().to_string();
                 let key = Some(format!("{cert}.key"))
                     .filter(|key| std::path::Path::new(key).is_file())
                     .unwrap_or(cert.clone());
                 server.tls = Some(table([("cert", cert.into()), ("key", key.into())]));
             }
             _ => self.report.lost(source, "a site has one certificate: give each its own, in `tls`"),
+        }
+        if words.iter().any(|word| is_among("ciphers* curves ssl-m* no-tlsv* force-tlsv* strict-sni", word)) {
+            self.report.remark(source, TLS);
+        }
+        if value("verify").contains(&"optional") {
+            self.report.note(source, "Forecourt asks for no client's certificate");
         }
         if words.contains(&"accept-proxy") {
             let reason = "a PROXY header is believed only from `trusted_proxies`, so list your proxy there";

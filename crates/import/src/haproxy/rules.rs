@@ -3,7 +3,7 @@
 use super::{Proxy, Translator};
 use crate::logic::precedence::single_pass;
 use crate::logic::{Case, Condition, Pattern, Subject, pcre, regex};
-use crate::model::{NewUrl, Route, Settings, UrlPart, is_cache_header, is_forwarding, virtual_host};
+use crate::model::{NewUrl, Route, Settings, UrlPart, own_request_header, own_response_header, virtual_host};
 use crate::source::{Directive, is_among};
 
 /// The translation of a rule's action.
@@ -52,6 +52,7 @@ impl Translator<'_> {
                     if stopped.0 == phase { own.without(&stopped.1) } else { own }
                 };
                 match self.report.or_lost(&line.source, self.action(line, action, pool)) {
+                    Some(RuleAction::Routes(_, route)) if route.settings.is_empty() => Vec::new(),
                     Some(RuleAction::Routes(own, route)) => route.within(&when().and(&own)),
                     Some(RuleAction::Unanswered(settings)) => Route::each(&when().certain(), settings),
                     Some(RuleAction::Stop) => {
@@ -173,26 +174,19 @@ impl Translator<'_> {
                 let mut settings = Settings::default();
                 settings.set_header("response_headers", &name[1], None).map(|()| always(settings))
             }
-            (_, [_, name, ..])
-                if is_request && is_forwarding(name) && words.get(2) != Some(&"https")
-                    || !is_request && is_cache_header(name) =>
-            {
-                needless()
-            }
             ("reqadd" | "rspadd", [text]) => {
                 let (name, value) = text.split_once(':').ok_or("this is not a header")?;
-                if is_request && is_forwarding(name) {
-                    needless()
-                } else {
-                    self.header(line, is_request, name, Some(value.trim())).map(always)
-                }
+                self.header(line, is_request, name, Some(value.trim())).map(always)
             }
             (_, ["set-header" | "add-header", name, _])
                 if name.eq_ignore_ascii_case("x-forwarded-proto") && line.source.text.contains("ssl_fc") =>
             {
                 needless()
             }
-            (_, ["add-header", name, _]) if is_among("vary set-cookie cookie", &name.to_lowercase()) => {
+            (_, ["add-header", name, value])
+                if is_among("vary set-cookie cookie", &name.to_lowercase())
+                    && own_response_header(name, Some(value)).is_none() =>
+            {
                 Err(format!("Forecourt can only replace `{name}`, not add to it"))
             }
             (_, ["set-header" | "add-header", name, value]) => {
@@ -212,6 +206,19 @@ impl Translator<'_> {
     ) -> Result<Settings, String> {
         let (table, mut settings) =
             (if is_request { "request_headers" } else { "response_headers" }, Settings::default());
+        let verdict =
+            if is_request { own_request_header(name, value) } else { own_response_header(name, value) };
+        if let Some(verdict) = verdict {
+            self.report.weighed(&line.source, verdict);
+            return Ok(settings);
+        }
+        let fetch = value.and_then(|value| value.strip_prefix("%[")?.strip_suffix(']'));
+        let is_origin =
+            fetch.is_some_and(|fetch| self.resolved_fetch(fetch).to_lowercase().ends_with("hdr(origin)"));
+        if is_origin && name.eq_ignore_ascii_case("access-control-allow-origin") {
+            settings.reflect_origin();
+            return Ok(settings);
+        }
         let has_variables = value.is_some_and(|value| value.replace("%%", "").contains('%'));
         if has_variables && !is_request {
             return Err("a header's value cannot hold variables".into());

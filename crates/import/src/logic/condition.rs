@@ -337,6 +337,16 @@ impl Condition {
         Self(self.0.iter().map(|case| Case(case.0.iter().map(unknown).collect())).collect())
     }
 
+    /// The condition with each fact replaced for which `meaning` gives a condition.
+    pub fn replacing(&self, meaning: impl Fn(&Fact) -> Option<Self>) -> Self {
+        let replaced = |test: &Test| match meaning(&test.fact) {
+            Some(condition) => condition.negated_if(!test.holds),
+            None => Case(vec![test.clone()]).into(),
+        };
+        let whole = |case: &Case| case.0.iter().fold(Self::always(), |all, test| all.and(&replaced(test)));
+        self.0.iter().fold(Self::NEVER, |any, case| any.or(&whole(case)))
+    }
+
     /// The condition without its cases that have an unknown fact.
     pub fn certain(&self) -> Self {
         Self(self.0.iter().filter(|case| !case.has_unknown()).cloned().collect())

@@ -1,6 +1,7 @@
 //! Decides which requests a rule applies to, by treating conditions, patterns and networks as sets.
 
 mod condition;
+pub mod indexes;
 pub mod networks;
 mod pattern;
 pub mod pcre;

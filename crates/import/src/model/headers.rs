@@ -1,4 +1,4 @@
-//! Translates the headers that a configuration sets or removes.
+//! Translates the headers and the scripts' variables that a configuration sets or removes.
 
 use std::time::Duration;
 
@@ -16,21 +16,6 @@ pub fn header_name(name: &str) -> String {
     regex!(r"\b[a-z]").replace_all(name, |letter: &regex::Captures| letter[0].to_uppercase()).into()
 }
 
-/// Whether Forecourt writes this request header by itself.
-pub fn is_forwarding(name: &str) -> bool {
-    let names = "x-forwarded-for x-forwarded-proto x-forwarded-host x-forwarded-server x-forwarded-port x-forwarded-ssl \
-        x-real-ip forwarded connection upgrade proxy accept-encoding surrogate-capability content-length keep-alive te";
-    is_among(names, &name.to_lowercase())
-}
-
-/// Whether a response header only describes the old cache or the connection, so that a rule for it is not needed.
-pub fn is_cache_header(name: &str) -> bool {
-    let names = "x-cache* x-varnish* x-proxy-cache* x-fastcgi-cache* x-nginx-cache* x-hits x-micro-cache x-url x-host \
-        x-ban-* x-req-* x-purge-* x-grace grace via age alt-svc connection keep-alive upgrade content-length \
-        transfer-encoding surrogate-control surrogate-key xkey purge-cache-tags";
-    is_among(names, &name.to_lowercase())
-}
-
 impl Settings {
     /// Sets a header, or removes it for `None`. `table` is `request_headers` or `response_headers`.
     pub fn set_header(&mut self, table: &str, name: &str, value: Option<&str>) -> Result<(), String> {
@@ -42,9 +27,6 @@ impl Settings {
     /// Adds a value to a header. Forecourt's values replace the origin's, so this fails for headers where that would do
     /// harm.
     pub fn add_header(&mut self, table: &str, name: &str, value: &str) -> Result<(), String> {
-        if name.eq_ignore_ascii_case("vary") && value.eq_ignore_ascii_case("accept-encoding") {
-            return Ok(());
-        }
         if is_among("vary set-cookie cookie", &name.to_lowercase()) {
             return Err(format!("Forecourt can only replace `{name}`, not add to it"));
         }
@@ -70,29 +52,47 @@ impl Settings {
         Ok(self.keys().find(|known| known.eq_ignore_ascii_case(&key)).map_or(key.clone(), str::to_owned))
     }
 
-    /// Turns a `Cache-Control` that only gives a lifetime into `expires`, which leaves error responses alone. Any other
-    /// `Cache-Control` would override `expires`, so the lifetime is moved into it.
+    /// Sets a variable for scripts, or removes it for `None`.
+    pub fn set_variable(&mut self, name: &str, value: Option<&str>) -> Result<(), String> {
+        if !regex!(r"^[A-Za-z0-9_.-]{1,200}$").is_match(name)
+            || is_among("CONTENT_LENGTH SCRIPT_FILENAME", name)
+        {
+            return Err(format!("`{name}` is not a variable that can be set"));
+        }
+        self.set(&format!("script_variables.{name}"), value.map_or(Value::Boolean(false), Value::from));
+        Ok(())
+    }
+
+    /// Marks that `Access-Control-Allow-Origin` repeats the request's `Origin`. The route's condition on that header
+    /// later becomes the list of origins in `cors`.
+    pub fn reflect_origin(&mut self) {
+        self.set("cors", true);
+    }
+
+    /// Turns a `Cache-Control` with a lifetime into `expires` and `cache_control`, which leave error responses alone.
+    /// The lifetime is that of the header's `max-age`, or else of the `expires` beside it.
     pub fn settle_lifetime(&mut self) {
-        const KEY: &str = "response_headers.Cache-Control";
-        let text = match self.get(KEY) {
+        let Ok(key) = self.header_key("response_headers", "Cache-Control") else { return };
+        let text = match self.get(&key) {
             Some(Value::Array(lines)) => {
                 lines.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ")
             }
             Some(Value::String(line)) => line.clone(),
             _ => return,
         };
-        let words = || text.split(',').map(str::trim);
-        let seconds = words().find_map(|word| word.strip_prefix("max-age=")?.parse().ok());
-        let is_plain = words().all(|word| is_among("public immutable max-age=*", word));
-        let own = self.text("expires").and_then(|text| text.parse::<forecourt_config::Span>().ok());
-        match (seconds, own) {
-            (Some(seconds), _) if is_plain => self.set("expires", span(Duration::from_secs(seconds))),
-            (None, Some(_)) if is_plain => {}
-            (None, Some(own)) if !text.contains("no-") => {
-                return self.set(KEY, format!("max-age={}, {text}", own.0.as_secs()));
-            }
+        let words = text.split(',').map(str::trim).filter(|word| !word.is_empty());
+        let (ages, others): (Vec<_>, Vec<_>) = words.partition(|word| word.starts_with("max-age="));
+        let seconds = ages.first().and_then(|age| age["max-age=".len()..].parse::<u64>().ok());
+        // A ban on storing is good for errors too, and `expires` may turn `s-maxage` into `private`.
+        let is_plain = !others.iter().any(|word| is_among("no-store no-cache s-maxage=*", word));
+        match seconds {
+            Some(seconds @ 1..) if is_plain => self.set("expires", span(Duration::from_secs(seconds))),
+            None if self.has("expires") => {}
             _ => return,
         }
-        self.remove(KEY);
+        self.remove(&key);
+        if !others.is_empty() {
+            self.set("cache_control", others.join(", "));
+        }
     }
 }

@@ -1,24 +1,29 @@
 //! The model that all translators fill: servers whose routes already have Forecourt's meaning, and their pools.
 
 mod headers;
+mod media;
 mod new_url;
+mod own_headers;
 mod pool;
 mod route;
 mod settings;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 
 use forecourt_config::HostPattern;
 use ipnet::IpNet;
 
-pub use headers::{header_name, is_cache_header, is_forwarding};
+pub use headers::header_name;
+pub use media::{by_extension, only_for_files, type_routes};
 pub use new_url::{NewUrl, UrlPart, virtual_host};
+pub use own_headers::{is_forwarding, own_request_header, own_response_header};
 pub use pool::{Pool, PoolMember};
 pub use route::{Route, cookie_names, output_of};
 pub use settings::{FORMER_HOST, Settings, adds_up, is_guard, is_handler, size, span, table};
 
 use crate::Program;
-use crate::report::SourceLine;
+use crate::report::{Reporter, SourceLine};
 
 /// Everything that the translators have found.
 #[derive(Default)]
@@ -42,6 +47,7 @@ pub struct Vhost {
     pub listens: Vec<Listen>,
     pub names: Vec<String>,
     pub tls: Option<toml::Value>,
+    pub access_log: Option<String>,
     /// The routes. Here `site_path` stands for a VirtualHostMonster prefix, and `cache.bypass = false` for having a
     /// cache.
     pub routes: Vec<Route>,
@@ -71,11 +77,38 @@ impl Vhost {
             listens,
             names,
             tls: None,
+            access_log: None,
             routes,
             notes,
             trusts: Vec::new(),
             mentions_wordpress: false,
         }
+    }
+
+    /// Gives the server an access log of its own. A relative `name` starts at `home`. `is_usual` says whether the old
+    /// log had every request, in the combined format.
+    pub fn log_to(
+        &mut self,
+        name: &str,
+        home: &Path,
+        is_usual: bool,
+        source: &SourceLine,
+        report: &Reporter,
+    ) {
+        if matches!(name, "off" | "/dev/null") {
+            return report.needless(source);
+        }
+        let is_file = !name.contains(['$', '|']) && !crate::source::is_among("syslog:* /dev/* /proc/*", name);
+        if !is_file || self.access_log.is_some() {
+            return report.note(
+                source,
+                "this log is not written, since a site's `access_log` is one file with a fixed name",
+            );
+        }
+        if !is_usual {
+            report.note(source, "the log now has every request, in the format of `access_log_format`");
+        }
+        self.access_log = Some(home.join(name).display().to_string());
     }
 
     /// Adds a host name or a wildcard. Fails for one that Forecourt cannot match.

@@ -110,6 +110,22 @@ impl Pool {
         self.settings.set("max_active", known.min(requests.into()));
     }
 
+    /// Sets `tls_name`. Fails for a second name, because a pool has one for all its servers.
+    pub fn verify_as(&mut self, name: &str) -> Result<(), String> {
+        match self.settings.text("tls_name") {
+            _ if !crate::logic::regex!(r"^[A-Za-z0-9_.-]+$").is_match(name) => {
+                Err("`tls_name` takes only a fixed name. Add it to the pool".into())
+            }
+            Some(known) if known != name => {
+                Err(format!("a pool has one `tls_name`, and this one's is {known}"))
+            }
+            _ => {
+                self.settings.set("tls_name", name);
+                Ok(())
+            }
+        }
+    }
+
     /// Raises a timeout. A pool has one of each timeout, so the longest counts.
     pub fn allow_time(&mut self, key: &str, duration: Duration) {
         if !duration.is_zero() && self.time(key).is_none_or(|own| own < duration) {

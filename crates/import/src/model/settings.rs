@@ -22,9 +22,9 @@ pub fn is_handler(key: &str) -> bool {
     matches!(key, "pool" | "root" | "alias" | "cgi" | "redirect" | "respond" | "rewrite")
 }
 
-/// Whether the key is a guard.
+/// Whether the key is a guard, or keeps clients out as one does.
 pub fn is_guard(key: &str) -> bool {
-    matches!(key, "allow" | "deny" | "auth" | "rate" | "referrers")
+    matches!(key, "allow" | "deny" | "auth" | "forward_auth" | "rate" | "referrers" | "internal")
 }
 
 /// Whether the key's values in all matching routes apply, and not only the first.
@@ -116,6 +116,13 @@ impl Settings {
             list.push(member);
         }
         self.set(key, list);
+    }
+
+    /// Adds an entry to a table whose own keys may have dots, unless the table has one of that name.
+    pub fn add_entry(&mut self, key: &str, name: &str, value: &str) {
+        let mut entries = self.get(key).and_then(Value::as_table).cloned().unwrap_or_default();
+        entries.entry(name).or_insert(value.into());
+        self.set(key, entries);
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Value> {

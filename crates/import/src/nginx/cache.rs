@@ -56,6 +56,10 @@ impl Translator<'_> {
         let mut bypassed = Condition::NEVER;
         for directive in all("cache_bypass").iter().chain(all("no_cache")) {
             let text = directive.args.join(" ");
+            if text.contains("$http_pragma") || text.contains("$http_cache_control") {
+                self.report
+                    .remark(&directive.source, "`cache.obey_requests` says who can ask for a fresh copy");
+            }
             let values = regex!(r"\$\{?\w+\}?").find_iter(&text).map(|found| found.as_str());
             for value in
                 values.filter(|value| !is_among("$http_upgrade $http_pragma $http_cache_control", value))

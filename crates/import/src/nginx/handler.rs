@@ -7,7 +7,7 @@ use super::known::is_foreign_handler;
 use super::location::{Location, Locations, MatchKind};
 use super::rules::IfBlock;
 use crate::logic::precedence::{self, Block};
-use crate::logic::{Case, Condition, Fact, Pattern, regex};
+use crate::logic::{Case, Pattern, indexes, regex};
 use crate::model::{NewUrl, Route, Settings, UrlPart};
 use crate::source::Directive;
 
@@ -26,10 +26,22 @@ fn slash_redirect(location: &Location, all: &Locations) -> Option<Block> {
     (!all.ordered.iter().any(is_own)).then_some(block)
 }
 
+/// Whether a request for a folder gets its index or its listing. With `try_files` it does only if that names `$uri/`.
+fn serves_folders(location: &Location) -> bool {
+    let names_folder = |tries: &Directive| tries.args.iter().any(|name| name.ends_with('/'));
+    location.own("try_files").is_none_or(names_folder)
+}
+
 impl Translator<'_> {
     /// The blocks for a location. Its `if`s with settings of their own come first, and the location itself last.
     /// `detours` counts the named locations that led here.
     pub fn blocks(&mut self, location: &Location, all: &Locations, detours: usize) -> Vec<Block> {
+        if location.scope.last("internal").is_some() && self.is_auth_service(location, all) {
+            // `forward_auth` asks the service itself, so nothing is left that could lead here.
+            let (when, notes) = (location.when.clone(), location.notes.clone());
+            let handlers = vec![Settings::status(404).into()];
+            return vec![Block { when, handlers, notes, is_transparent: true, ..Block::default() }];
+        }
         let waiting = self.report.take_comments();
         let (mut scope, mut blocks) = (location.scope.clone(), Vec::new());
         let content = self.content(location, all);
@@ -40,8 +52,9 @@ impl Translator<'_> {
         let in_place = rules.routes.into_iter().flat_map(|(route, goes_on)| {
             route.within(&location.when.clone().into()).into_iter().map(move |route| (route, goes_on))
         });
-        let mut handlers = self.internal(location, &content);
-        handlers.extend(precedence::once_each(in_place.collect()));
+        let mut handlers = precedence::once_each(in_place.collect());
+        handlers.extend(self.pages_with_code(location));
+        handlers.extend(self.last_index(location, &content));
         let answer = handlers.iter().find(|route| route.answers() && location.when.implies(&route.when));
         // nginx checks access only after these rules.
         let has_guards =
@@ -53,11 +66,11 @@ impl Translator<'_> {
                 scope: self.enter(&scope, directive.children()),
                 ..location.clone()
             };
-            let is_own = ["proxy_pass", "root"].iter().any(|name| inner.own(name).is_some());
+            let is_own = ["proxy_pass", "fastcgi_pass", "root"].iter().any(|name| inner.own(name).is_some());
             let route = if is_own { self.content(&inner, all) } else { content.clone() };
             let has_guards = has_guards && inner.own("return").is_none();
             let block = if is_own { inner.block } else { location.block };
-            let settings = self.settings(&Location { block, ..inner }, all, has_guards);
+            let settings = self.settings(&Location { block, ..inner }, &route, all, has_guards);
             let own = [&handlers[..], &[route]].concat();
             for when in when.and(&location.when.clone().into()).0 {
                 let handlers = own.clone();
@@ -65,13 +78,14 @@ impl Translator<'_> {
             }
         }
         let location = &Location { scope, ..location.clone() };
-        let mut settings = self.settings(location, all, has_guards);
+        let mut settings = self.settings(location, &content, all, has_guards);
         match location.own("try_files") {
             _ if is_answered => {}
-            Some(tries) if location.own("fastcgi_pass").is_none() || tries.args.len() > 2 => {
-                let (routes, more) = self.try_files(tries, content, location, all, detours);
-                handlers.extend(routes);
-                settings.extend(more);
+            // Forecourt answers a missing script with 404 anyway.
+            Some(tries)
+                if location.own("fastcgi_pass").is_none() || !matches!(tries.words()[..], [_, "=404"]) =>
+            {
+                handlers.extend(self.try_files(tries, content, location, all, detours, &mut settings));
             }
             _ => handlers.push(content),
         }
@@ -80,16 +94,38 @@ impl Translator<'_> {
         blocks
     }
 
-    fn internal(&self, location: &Location, content: &Route) -> Vec<Route> {
-        let mut handlers = Vec::new();
-        if let Some(internal) = location.scope.last("internal") {
-            if content.settings.text("pool").is_none() && !matches!(location.kind, MatchKind::Exact(_)) {
-                let reason = "only rewrites lead here. Forecourt does not follow X-Accel-Redirect";
-                self.report.note(&internal.source, reason);
-            }
-            handlers.extend(Route::each(&Condition::from(Fact::Rewritten).not(), Settings::status(404)));
+    /// The routes for an absolute path at the end of `index`, which answers for a folder that has no index file.
+    fn last_index(&self, location: &Location, content: &Route) -> Vec<Route> {
+        let Some(index) = location.scope.last("index").filter(|_| serves_folders(location)) else {
+            return Vec::new();
+        };
+        let Some(path) = index.args.last().filter(|path| path.starts_with('/')) else { return Vec::new() };
+        if matches!(&location.kind, MatchKind::Exact(own) if !own.ends_with('/')) {
+            return Vec::new();
         }
-        handlers
+        let rewrite = self.new_url(path, true, &location.scope).and_then(NewUrl::rewrite);
+        let rewrite = self.report.or_lost(&index.source, rewrite);
+        rewrite.map(|rewrite| indexes::last_resort(content, rewrite)).unwrap_or_default()
+    }
+
+    /// The value of `index`, which lacks an absolute path.
+    fn index_names<'l>(&self, location: &'l Location) -> Vec<&'l str> {
+        let (directives, mut names) = (location.scope.all("index"), Vec::new());
+        for index in directives {
+            for name in index.words().into_iter().filter(|name| !name.starts_with('/')) {
+                match regex!(r"^[^./$ ][^/$ ]*$").is_match(name) {
+                    true => names.push(name),
+                    false => {
+                        self.report.lost(&index.source, format!("`{name}` is not the plain name of a file"))
+                    }
+                }
+            }
+        }
+        match directives {
+            _ if !serves_folders(location) => Vec::new(),
+            [] => vec!["index.html"],
+            _ => names,
+        }
     }
 
     /// The route that answers for the location, apart from its rewrite rules and `try_files`.
@@ -113,12 +149,8 @@ impl Translator<'_> {
         if let Some(pass) = location.own("fastcgi_pass") {
             return self.scripts(pass, location, route).unwrap_or(refusal(502));
         }
-        let names = location.scope.all("index").iter().flat_map(|index| index.words());
-        let names: Vec<_> = names
-            .map(|name| name.trim_start_matches('/'))
-            .filter(|name| !name.is_empty() && !name.contains(['/', '$', ' ']) && !name.starts_with('.'))
-            .collect();
-        route.settings.set("index", if names.is_empty() { vec!["index.html"] } else { names });
+        route.settings.set("index", self.index_names(location));
+        route.settings.set("listing", location.scope.on("autoindex").is_some() && serves_folders(location));
         route.settings.set("fallback", "");
         // Forecourt's PHP pool runs the scripts of a whole directory. In nginx, a location for those scripts decides.
         let script = |case: &Case| case.and(&Case::path(Pattern::of(r"/index\.php$")));
@@ -161,53 +193,5 @@ impl Translator<'_> {
         route.make_last();
         route.settings.set("root", shown(&self.folder(&format!("{folder}/"))));
         Ok(route)
-    }
-
-    fn scripts(&mut self, pass: &Directive, location: &Location, mut route: Route) -> Option<Route> {
-        let pool = self.pool_of(pass, &location.scope, "fastcgi");
-        let pool = pool.map_err(|cause| format!("{cause}, so it answers 502"));
-        route.settings.set("pool", self.report.or_lost(&pass.source, pool)?);
-        route.settings.set("scripts", true);
-        let known = "SCRIPT_NAME QUERY_STRING REQUEST_* CONTENT_* DOCUMENT_* SERVER_* REMOTE_* PATH_* GATEWAY_INTERFACE HTTPS \
-            REDIRECT_STATUS HTTP_PROXY HTTP_HOST HTTP_AUTHORIZATION";
-        let mut has_script = location.when.implies(&Case::path(Pattern::of(r"(?i)\.ph[a-z0-9]*(/|$)")))
-            || location.kind == MatchKind::Pattern;
-        for parameter in location.scope.all("fastcgi_param") {
-            let value = parameter
-                .arg(1)
-                .replace("$realpath_root", "$document_root")
-                .replace("$request_filename", "$document_root$fastcgi_script_name");
-            let split =
-                regex!(r"^(\$document_root|/[^$]*?)/?(\$fastcgi_script_name|/[^$/]+\.php)$").captures(&value);
-            match (parameter.arg(0), split) {
-                ("SCRIPT_FILENAME", Some(found)) => {
-                    if &found[1] != "$document_root" {
-                        route.settings.retain(|key| key != "alias");
-                        route.settings.set("root", self.folder(&found[1]).display().to_string());
-                    }
-                    if found[2].starts_with('/') {
-                        let mut to_script = NewUrl::new(&[UrlPart::Text(found[2].into())], true)
-                            .and_then(NewUrl::rewrite)
-                            .ok()?;
-                        to_script.make_last();
-                        route.settings.retain(|key| key != "alias");
-                        route.settings.extend(&to_script.settings);
-                        has_script = true;
-                    }
-                }
-                (name, _) if crate::source::is_among(known, name) => self.report.needless(&parameter.source),
-                _ => self.report.lost(
-                    &parameter.source,
-                    "Forecourt sends PHP only the usual variables. Set it in PHP-FPM's pool",
-                ),
-            }
-        }
-        if !has_script {
-            self.report.note(
-                &pass.source,
-                "Forecourt runs only files whose names end in .php, and serves the others as they are",
-            );
-        }
-        Some(route)
     }
 }

@@ -4,7 +4,7 @@ use super::Translator;
 use super::rules::RewriteRules;
 use super::scope::Scope;
 use crate::logic::precedence::{self, Block};
-use crate::logic::{Case, Condition, Pattern, Subject, pcre};
+use crate::logic::{Case, Condition, Pattern, Subject, indexes, pcre};
 use crate::model::Route;
 use crate::source::{Directive, all_named, last_named};
 
@@ -74,6 +74,7 @@ impl Translator<'_> {
         for location in locations.ordered.iter().filter(|_| !ends_all) {
             blocks.extend(self.blocks(location, locations, 0));
         }
+        indexes::spell_out(&mut blocks);
         let routes = precedence::first_wins(&blocks);
         let (mut rules, cyclic) = precedence::single_pass(rules, &routes);
         if !cyclic.is_empty() {
@@ -147,7 +148,12 @@ impl Translator<'_> {
         groups: Option<(Subject, Pattern)>,
     ) -> Location<'d> {
         let block = directive.children();
-        let (mut scope, notes) = self.report.comments_on(|| self.enter(outer, block));
+        let (mut scope, notes) = self.report.comments_on(|| {
+            for log in all_named(block, "access_log") {
+                self.report.remark(&log.source, "a site's `access_log` has all of its requests, these too");
+            }
+            self.enter(outer, block)
+        });
         scope.variables.groups.extend(groups);
         let has_alias = block.iter().any(|directive| directive.name == "alias");
         if let (Some((prefix, alias)), MatchKind::Prefix(own), true) = (&mut scope.alias, &kind, has_alias) {

@@ -2,10 +2,13 @@
 
 mod cache;
 mod condition;
+mod fastcgi;
+mod forward_auth;
 mod guards;
 mod handler;
 mod known;
 mod location;
+mod origin_urls;
 mod parse;
 mod rules;
 mod scope;
@@ -13,15 +16,17 @@ mod settings;
 mod try_files;
 mod upstream;
 mod variables;
+mod varying;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
 use crate::Program;
+use crate::differences::ACCESS_LOG;
 use crate::logic::{Subject, pcre};
 use crate::model::{Listen, Model, Vhost, table};
 use crate::report::{Reporter, SourceLine};
-use crate::source::{Directive, Error, Loader, SourceFile, is_among};
+use crate::source::{Directive, Error, Loader, SourceFile, all_named, is_among};
 use scope::Scope;
 
 /// The state of one translation of nginx's files.
@@ -32,10 +37,12 @@ struct Translator<'a> {
     home: PathBuf,
     /// The upstreams, maps and zones, by kind and name.
     defined: HashMap<(&'a str, String), &'a Directive>,
-    /// Where the server that is being read begins. The next two fields are also about that server.
+    /// Where the server that is being read begins. The next three fields are also about that server.
     server_source: SourceLine,
     server_names: Vec<String>,
     port: u16,
+    /// The paths that `auth_request` names.
+    auth_paths: Vec<String>,
 }
 
 /// Adds the servers in these files to the model.
@@ -57,11 +64,18 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
         server_source: SourceLine::default(),
         server_names: Vec::new(),
         port: 80,
+        auth_paths: Vec::new(),
     };
     for directive in &http {
         reader.define(directive);
     }
     let scope = reader.enter(&Scope::default(), &http);
+    for log in all_named(&http, "access_log") {
+        match log.arg(0) {
+            "off" => reader.report.needless(&log.source),
+            _ => reader.report.note(&log.source, ACCESS_LOG),
+        }
+    }
     reader.model.notes.extend(reader.report.take_comments());
     for directive in http.iter().filter(|directive| directive.name == "server") {
         reader.server(directive, &scope);
@@ -122,12 +136,17 @@ impl<'a> Translator<'a> {
                 directive.args.iter().for_each(|name| self.add_name(&mut server, name, directive));
             }
         }
+        for log in all_named(block.children(), "access_log") {
+            let is_usual = matches!(log.arg(1), "" | "combined") && !log.source.text.contains("if=");
+            server.log_to(log.arg(0), &self.home, is_usual, &log.source, self.report);
+        }
         if listens == 0 {
             server.listens.extend(Listen::parse("80"));
         }
         (self.server_source, self.server_names) = (block.source.clone(), server.names.clone());
         self.port = server.listens.first().map_or(80, |listen| listen.address.port());
         let scope = self.enter(http, block.children());
+        self.auth_paths = forward_auth::paths(block, &scope);
         if let (Some(cert), Some(key)) = (&scope.certificate, &scope.key) {
             server.tls = Some(table([("cert", cert.as_str().into()), ("key", key.as_str().into())]));
         }

@@ -57,6 +57,10 @@ fn resolve(
         let paths = expand(home, name);
         if paths.is_empty() && STOCK.iter().any(|stock| name.ends_with(stock)) {
             loader.report.needless(source);
+            // An empty table stands for the usual one, so that a `types` beside it is known to add to that.
+            if name.ends_with("mime.types") {
+                resolved.push(Directive::new("types", Vec::new(), source));
+            }
         } else if paths.is_empty() && !has_wildcard(name) {
             return Err(source.error(format!(
                 "there is no file {}, and it may hold access rules",

@@ -8,15 +8,18 @@ use ipnet::IpNet;
 
 use super::variables::NginxVars;
 use super::{Translator, known};
+use crate::differences::{CLIENT_ADDRESS, MEDIA_TYPES};
 use crate::logic::{networks, regex};
 use crate::source::{Directive, absolute, is_among};
 
 /// The inherited directives. A block that has one of these inherits none of the same name.
 const INHERITED: &str = "allow deny satisfy auth_basic auth_basic_user_file limit_req valid_referers index expires add_header \
     more_set_headers more_clear_headers error_page client_max_body_size default_type disable_symlinks fastcgi_param \
-    proxy_set_header proxy_ssl_trusted_certificate internal";
+    proxy_set_header proxy_ssl_trusted_certificate proxy_ssl_verify proxy_ssl_name internal autoindex charset gzip types \
+    auth_request auth_request_set proxy_redirect proxy_cookie_path proxy_cookie_domain proxy_pass_request_body fastcgi_index";
 /// More inherited directives, each of which starts with `proxy_` or `fastcgi_`.
-const OF_UPSTREAM: &str = "cache cache_valid cache_bypass no_cache cache_key cache_use_stale ignore_headers hide_header read_timeout connect_timeout";
+const OF_UPSTREAM: &str = "cache cache_valid cache_bypass no_cache cache_key cache_use_stale ignore_headers hide_header \
+    pass_header read_timeout send_timeout connect_timeout next_upstream next_upstream_tries";
 
 /// The directives in effect in one block.
 #[derive(Clone, Default)]
@@ -68,6 +71,7 @@ impl Translator<'_> {
             let (name, source) = (&*directive.name, &directive.source);
             let file = || self.home.join(directive.arg(0)).display().to_string();
             let of_upstream = name.strip_prefix("proxy_").or(name.strip_prefix("fastcgi_"));
+            self.remark_on(directive);
             match name {
                 "set" => scope.variables.set(directive, &crate::logic::Condition::always(), self),
                 "root" | "alias" if name == "alias" || directive.arg(0).contains('$') => {
@@ -87,13 +91,8 @@ impl Translator<'_> {
                     None => self.report.lost(source, "`trusted_proxies` takes only addresses"),
                 },
                 "real_ip_header"
-                    if is_among(
-                        "x-forwarded-for x-real-ip proxy_protocol",
-                        &directive.arg(0).to_lowercase(),
-                    ) => {}
-                "real_ip_header" => {
-                    self.report.note(source, "the visitor's address is taken from X-Forwarded-For")
-                }
+                    if is_among("x-forwarded-for proxy_protocol", &directive.arg(0).to_lowercase()) => {}
+                "real_ip_header" => self.report.note(source, CLIENT_ADDRESS),
                 "proxy_pass" | "fastcgi_pass" | "try_files" | "limit_except" => {}
                 _ if known::is_foreign_handler(name) => {}
                 _ if is_among(INHERITED, name)
@@ -111,12 +110,28 @@ impl Translator<'_> {
         scope
     }
 
+    /// Reports the directives that are read, but have no effect or not all of it.
+    fn remark_on(&self, directive: &Directive) {
+        let source = &directive.source;
+        match (&*directive.name, directive.arg(0)) {
+            ("gzip", "on") => self.report.needless(source),
+            ("types", _) if is_usual_table(directive) => self.report.remark(source, MEDIA_TYPES),
+            ("set", "$args" | "$limit_rate") => self.report.unknown(source),
+            _ => {}
+        }
+    }
+
     /// Resolves a directory's name. A relative one starts at the configuration's directory, or else at the prefix that
     /// nginx was built with.
     pub fn folder(&self, name: &str) -> PathBuf {
         let paths = [self.home.join(name), PathBuf::from("/usr/share/nginx").join(name)];
         absolute(paths.iter().find(|path| path.exists()).unwrap_or(&paths[0]))
     }
+}
+
+/// Whether a `types` directive is the table that nginx comes with.
+pub fn is_usual_table(types: &Directive) -> bool {
+    types.block.is_none() || types.source.file.ends_with("mime.types")
 }
 
 /// Parses a time in nginx's syntax.

@@ -5,16 +5,45 @@ use std::path::Path;
 use super::Translator;
 use super::location::{Location, Locations, MatchKind};
 use super::scope::Scope;
+use crate::logic::indexes::{script_paths, with_path_info};
 use crate::logic::precedence::{self, within};
 use crate::logic::{Case, Condition, Fact, Pattern, regex};
 use crate::model::{NewUrl, Route, Settings};
-use crate::source::Directive;
+use crate::source::{Directive, is_among};
 
 /// The longest chain of named locations that lead to each other.
 const MAX_DETOURS: usize = 4;
 
+/// The settings by which a visitor can tell which location has answered.
+const VISIBLE: &str = "expires cache_control content_type cors response_headers.*";
+
+/// Those settings among the routes, apart from the removal of an origin's headers.
+fn visible(routes: &[Route]) -> Vec<(&Case, &String, &toml::Value)> {
+    let for_all = routes.iter().filter(|route| !route.when.has_fact(|fact| matches!(fact, Fact::File(..))));
+    let mut all: Vec<_> = for_all
+        .flat_map(|route| route.settings.0.iter().map(move |(key, value)| (&route.when, key, value)))
+        .collect();
+    all.retain(|(_, key, value)| is_among(VISIBLE, key) && **value != false.into());
+    all.sort_by_key(|(_, key, _)| *key);
+    all
+}
+
+/// The routes with their visible settings narrowed to a condition.
+fn visible_within(condition: &Condition, routes: &[Route]) -> Vec<Route> {
+    let part = |route: &Route, is_visible: bool| {
+        let mut part = route.clone();
+        part.settings.retain(|key| is_among(VISIBLE, key) == is_visible);
+        part
+    };
+    routes
+        .iter()
+        .flat_map(|route| [part(route, true).within(condition), vec![part(route, false)]].concat())
+        .collect()
+}
+
 impl Translator<'_> {
-    /// The handlers for `try_files`, and the settings of the named location that it may end in.
+    /// The handlers for `try_files`. `own` has the location's settings, and gets those of the named location that it
+    /// may end in.
     pub fn try_files(
         &mut self,
         tries: &Directive,
@@ -22,12 +51,13 @@ impl Translator<'_> {
         location: &Location,
         all: &Locations,
         detours: usize,
-    ) -> (Vec<Route>, Vec<Route>) {
+        own: &mut Vec<Route>,
+    ) -> Vec<Route> {
         let (words, scope) = (tries.words(), &location.scope);
         let Some((last, names)) =
             words.split_last().filter(|_| content.answers() && content.settings.refusal().is_none())
         else {
-            return (vec![content], Vec::new());
+            return vec![content];
         };
         let is_own = |name: &&str| {
             matches!(name.replace("${uri}", "$uri").as_str(), "$uri" | "$uri/" | "$fastcgi_script_name")
@@ -37,15 +67,25 @@ impl Translator<'_> {
         let is_plain = tries_own_file
             && names.iter().all(is_own)
             && !content.settings.has("origin_path")
+            // `fallback` does not stand in for a missing script.
+            && (*last == "=404" || !location.when.implies(&script_paths()))
             && content.settings.get("root") != Some(&"".into());
         let named = all.named.iter().find(|other| other.kind == MatchKind::Named((*last).into()));
         let named = named.filter(|_| detours < MAX_DETOURS);
         let detour = named.map(|named| precedence::first_wins(&self.blocks(named, all, detours + 1)));
-        let (detour_handlers, mut settings): (Vec<_>, Vec<_>) =
+        let (detour_handlers, settings): (Vec<_>, Vec<_>) =
             detour.into_iter().flatten().partition(|route| route.settings.has_handler());
-        if is_plain && self.fold_last(last, &detour_handlers, &mut content, all) {
+        // After a rewrite, the settings are those of the new path anyway.
+        let is_unlike = detour_handlers.iter().any(Route::answers) && visible(own) != visible(&settings);
+        if is_unlike && scope.alias.is_some() {
+            self.report
+                .note(&tries.source, format!("the headers of this location and of {last} now apply to both"));
+        }
+        let may_fold = is_plain && (!is_unlike || scope.alias.is_some());
+        if may_fold && self.fold_last(last, &detour_handlers, &mut content, all) {
             // The named location's guards then cover the files too.
-            return (vec![content], settings);
+            own.extend(settings);
+            return vec![content];
         }
         let (mut routes, mut missing) = (Vec::new(), Condition::always());
         for name in names {
@@ -68,6 +108,9 @@ impl Translator<'_> {
                 routes.extend(route.within(&missing.and(&found)));
             }
             missing = missing.without(&found);
+            if *name == "$fastcgi_script_name" {
+                missing = missing.without_case(&with_path_info());
+            }
         }
         let ends = match last.strip_prefix('=') {
             _ if scope.alias.is_some() => Vec::new(),
@@ -85,8 +128,11 @@ impl Translator<'_> {
         };
         routes.extend(within(&missing, &ends));
         routes.push(content);
-        settings = within(&missing, &settings);
-        (routes, settings)
+        if is_unlike && scope.alias.is_none() {
+            *own = visible_within(&missing.not(), own);
+        }
+        own.extend(within(&missing, &settings));
+        routes
     }
 
     /// Expresses the last argument of `try_files` as `fallback`, or as a pool beside the root. Returns `false` if

@@ -5,12 +5,13 @@ use std::time::Duration;
 use super::Translator;
 use super::location::{Location, MatchKind};
 use super::scope::{Scope, duration};
+use crate::differences::{RETRIES, UNVERIFIED};
 use crate::logic::regex;
 use crate::model::{FORMER_HOST, NewUrl, Pool, PoolMember, Route, Settings, UrlPart, span, virtual_host};
 use crate::source::Directive;
 
 /// Splits a proxy's URL into its scheme, its server, and its path, which may be empty.
-fn split(text: &str) -> Option<(&str, &str, &str)> {
+pub fn split(text: &str) -> Option<(&str, &str, &str)> {
     let found = regex!(r"^(https?)://(?:(unix:[^:]+):?|([^/$]+))(.*)$").captures(text)?;
     Some((found.get(1)?.as_str(), found.get(2).or(found.get(3))?.as_str(), found.get(4)?.as_str()))
 }
@@ -35,7 +36,7 @@ impl Translator<'_> {
     pub fn proxy(&mut self, pass: &Directive, location: &Location) -> Result<Route, String> {
         let text = self.with_fixed_server(pass, &location.scope);
         let (scheme, server, path) = split(&text).ok_or("the server is not a fixed one")?;
-        let mut settings = Settings::proxy(&self.pool(scheme, server, &location.scope, "proxy")?);
+        let mut settings = Settings::proxy(&self.pool(pass, scheme, server, &location.scope)?);
         self.note_host(server, &location.scope, &mut settings)?;
         if let Some(site_path) = virtual_host(path) {
             return Ok(settings.with("site_path", site_path).into());
@@ -50,13 +51,6 @@ impl Translator<'_> {
             MatchKind::Exact(_) => NewUrl::new(&[UrlPart::Text(path.into())], true)?,
             _ => return Err("a location with a pattern cannot name a path".into()),
         };
-        if location.scope.last("proxy_redirect").is_none()
-            && !new_url.changes_nothing()
-            && !matches!(location.kind, MatchKind::Exact(_))
-        {
-            self.report
-                .note(&pass.source, "the paths in the application's redirects are passed on as they are");
-        }
         new_url.proxy(settings)
     }
 
@@ -70,30 +64,86 @@ impl Translator<'_> {
     /// Adds the pool that a directive such as `fastcgi_pass` names, and returns the pool's name.
     pub fn pool_of(&mut self, pass: &Directive, scope: &Scope, scheme: &str) -> Result<String, String> {
         let server = Some(self.with_fixed_server(pass, scope)).filter(|server| !server.contains('$'));
-        self.pool(scheme, &server.ok_or("the server is not a fixed one")?, scope, scheme)
+        self.pool(pass, scheme, &server.ok_or("the server is not a fixed one")?, scope)
     }
 
-    fn pool(&mut self, scheme: &str, server: &str, scope: &Scope, module: &str) -> Result<String, String> {
-        let (pool, notes) = self.report.comments_on(|| match self.find("upstream", server) {
-            Some(upstream) => self.upstream(upstream, scheme),
-            None => Pool::single(scheme, server),
+    fn pool(
+        &mut self,
+        pass: &Directive,
+        scheme: &str,
+        server: &str,
+        scope: &Scope,
+    ) -> Result<String, String> {
+        let (pool, notes) = self.report.comments_on(|| {
+            let mut pool = match self.find("upstream", server) {
+                Some(upstream) => self.upstream(upstream, scheme),
+                None => Pool::single(scheme, server),
+            }?;
+            let module = pass.name.trim_end_matches("_pass");
+            self.timeouts(module, scope, &mut pool);
+            self.retries(module, scope, &mut pool);
+            if scheme == "https" {
+                self.verification(pass, server, scope, &mut pool);
+            }
+            Ok::<_, String>(pool)
         });
-        let mut pool = Pool { notes, ..pool? };
-        for (theirs, ours, default) in
-            [("read_timeout", "timeout", 60), ("connect_timeout", "connect_timeout", 5)]
-        {
+        Ok(self.model.add_pool(Pool { notes, ..pool? }))
+    }
+
+    fn timeouts(&self, module: &str, scope: &Scope, pool: &mut Pool) {
+        for (theirs, ours, default) in [
+            ("read_timeout", "timeout", 60),
+            ("send_timeout", "timeout", 60),
+            ("connect_timeout", "connect_timeout", 5),
+        ] {
             let Some(directive) = scope.last(&format!("{module}_{theirs}")) else { continue };
-            let time = self.report.or_lost(&directive.source, duration(directive.arg(0)));
-            time.filter(|time| *time != Duration::from_secs(default))
-                .into_iter()
-                .for_each(|time| pool.allow_time(ours, time));
+            let Some(time) = self.report.or_lost(&directive.source, duration(directive.arg(0))) else {
+                continue;
+            };
+            // Forecourt has one timeout for both directions, which a short one for sending must not lower.
+            let default = Duration::from_secs(default);
+            if time > default || (time < default && theirs != "send_timeout") {
+                pool.allow_time(ours, time);
+            }
         }
-        if let Some(root) = scope.last("proxy_ssl_trusted_certificate")
-            && scheme == "https"
-        {
+    }
+
+    fn retries(&self, module: &str, scope: &Scope, pool: &mut Pool) {
+        let tries = scope.last(&format!("{module}_next_upstream_tries"));
+        if let Some(tries @ 1..) = tries.and_then(|tries| tries.arg(0).parse::<u32>().ok()) {
+            pool.settings.set("retries", (tries - 1).min(10));
+        }
+        let Some(cases) = scope.last(&format!("{module}_next_upstream")) else { return };
+        match cases.words()[..] {
+            ["off"] => pool.settings.set("retries", 0),
+            ["error"] => self.report.needless(&cases.source),
+            _ => self.report.remark(&cases.source, RETRIES),
+        }
+    }
+
+    /// Translates how an HTTPS server's certificate is checked. Unlike Forecourt, nginx does not check it unless told to.
+    fn verification(&self, pass: &Directive, server: &str, scope: &Scope, pool: &mut Pool) {
+        if let Some(root) = scope.last("proxy_ssl_trusted_certificate") {
             pool.settings.set("ca", self.home.join(root.arg(0)).display().to_string());
         }
-        Ok(self.model.add_pool(pool))
+        let is_verified = scope.on("proxy_ssl_verify").is_some();
+        match scope.last("proxy_ssl_name").filter(|name| name.arg(0) != "$proxy_host") {
+            Some(name) => {
+                let text = match (name.arg(0), &self.server_names[..]) {
+                    ("$host" | "$http_host", [only]) | ("$server_name", [only, ..]) => only.clone(),
+                    (text, _) => scope.variables.resolved(text),
+                };
+                self.report.or_lost(&name.source, pool.verify_as(&text));
+            }
+            // By default the name is the one in `proxy_pass`, even if that is an upstream's.
+            None if self.find("upstream", server).is_some() && (is_verified || server.contains('.')) => {
+                self.report.or_lost(&pass.source, pool.verify_as(server));
+            }
+            None => {}
+        }
+        if !is_verified {
+            self.report.note(&pass.source, UNVERIFIED);
+        }
     }
 
     fn upstream(&self, upstream: &Directive, scheme: &str) -> Result<Pool, String> {

@@ -86,17 +86,26 @@ impl NginxVars {
         Self { set: other.set.clone().into_iter().chain(self.set.clone()).collect(), ..Self::default() }
     }
 
+    /// Gives a variable this value for every request.
+    pub fn bind(&mut self, name: &str, value: &str) {
+        self.set.insert(name.into(), vec![(Condition::always().into(), value.into())]);
+    }
+
     /// The text with its variables filled in, if each always has the same value.
     pub fn constant(&self, text: &str) -> Option<String> {
+        Some(self.resolved(text)).filter(|filled| !variable().is_match(filled))
+    }
+
+    /// The text with those variables filled in that `set` has defined for every request.
+    pub fn resolved(&self, text: &str) -> String {
         let latest = |name: &str| self.set.get(&name.to_lowercase())?.first();
         let fill = |found: &regex::Captures| match latest(name_in(found)) {
             Some((when, value)) if when.condition.is_always() => value.clone(),
             _ => found[0].to_owned(),
         };
-        let filled = (0..3).fold(text.to_owned(), |text, _| {
+        (0..3).fold(text.to_owned(), |text, _| {
             if text.len() < 4096 { variable().replace_all(&text, fill).into_owned() } else { text }
-        });
-        (!variable().is_match(&filled)).then_some(filled)
+        })
     }
 }
 

@@ -106,8 +106,15 @@ impl Translator<'_> {
                     .map(|most: u32| pool.limit(most.max(1)))
                     .map_err(|_| "this is not a number".into()),
                 "probe" => Ok(()),
-                "host_header" | "saintmode_threshold" => {
-                    self.report.needless(&field.source);
+                "host_header" => {
+                    // Every other request has a `Host` of its own.
+                    self.report
+                        .note(&field.source, "if probes need this name, give it as the pool's `health.host`");
+                    Ok(())
+                }
+                "saintmode_threshold" => {
+                    self.report
+                        .note(&field.source, "a server that fails is taken out as the pool's `eject` says");
                     Ok(())
                 }
                 _ => Err("Forecourt has nothing like it".into()),

@@ -3,6 +3,7 @@
 mod backends;
 mod condition;
 mod deliver;
+mod headers;
 mod parse;
 mod receive;
 mod stripping;
@@ -13,7 +14,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use crate::Program;
-use crate::logic::regex;
+use crate::logic::{Condition, regex};
 use crate::model::{Model, Vhost};
 use crate::report::Reporter;
 use crate::source::{Error, Loader, SourceFile};
@@ -72,8 +73,7 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
             _ => reader.report.unknown(&statement.source),
         }
     }
-    reader.header_writes = reader.steps("vcl_recv");
-    reader.header_writes.retain(|step| step.written_header().is_some());
+    reader.header_writes = reader.writes_in_recv();
     let mut server = Vhost::new(Program::Varnish, &files[0].line(1, ""));
     server.mentions_wordpress =
         top.iter().any(|statement| statement.has(&|inner| inner.source.text.contains("wordpress_logged_in")));
@@ -85,6 +85,22 @@ pub fn read(files: &[&SourceFile], loader: &mut Loader, model: &mut Model) -> Re
 }
 
 impl<'a> Translator<'a> {
+    /// The steps of `vcl_recv` that write a header, each without the requests that have gone on before it.
+    fn writes_in_recv(&self) -> Vec<Step<'a>> {
+        let (mut writes, mut gone) = (Vec::new(), Vec::<Condition>::new());
+        for step in self.steps("vcl_recv") {
+            if step.written_header().is_some() {
+                writes.push(Step {
+                    when: gone.iter().fold(step.when.clone(), |left, gone| left.without(gone)),
+                    ..step
+                });
+            } else if matches!(step.outcome(), Some("pass" | "hash" | "lookup")) {
+                gone.push(step.when);
+            }
+        }
+        writes
+    }
+
     fn declared(&self, kind: &str, name: &str) -> Option<&'a Statement> {
         self.top.iter().find(|statement| statement.word(0) == kind && statement.word(1) == name)
     }

@@ -4,16 +4,10 @@
 use super::Translator;
 use super::parse::VclToken;
 use super::walk::Step;
-use crate::logic::{Case, Condition, Fact, Pattern, Subject};
-use crate::model::{Route, Settings, is_forwarding, span};
+use crate::differences::PURGES;
+use crate::logic::{Case, Condition, Fact, Pattern, Subject, regex};
+use crate::model::{Route, Settings, span};
 use crate::source::is_among;
-
-/// The headers in which VCL commonly hands a redirect's destination to `vcl_synth`.
-const LOCATION_HEADERS: &str =
-    "req.http.location req.http.x-redir req.http.x-redir-url req.http.x-redirect req.http.x-location";
-/// The variables of a request that Forecourt has no need of.
-const NEEDLESS: &str =
-    "req.grace req.http.grace req.http.x-varnish* req.http.cache-control req.http.pragma req.esi req.hash_*";
 
 /// What the steps of `vcl_recv` have done so far.
 #[derive(Default)]
@@ -28,8 +22,6 @@ pub struct RecvState {
     returned: Condition,
     looked_up: Condition,
     passed: Condition,
-    /// The value that has been put into a request header for a redirect to use.
-    location: Option<Vec<VclToken>>,
 }
 
 fn is_purge(step: &Step) -> bool {
@@ -43,16 +35,17 @@ fn is_about_protocol(case: &Case) -> bool {
     case.0.iter().any(|test| test.holds && is_such(&test.fact))
 }
 
-impl Translator<'_> {
+impl<'a> Translator<'a> {
     /// The routes for `vcl_recv`.
     pub fn receive(&mut self) -> Vec<Route> {
         let mut seen = RecvState::default();
-        for step in self.steps("vcl_recv") {
+        let steps = self.steps("vcl_recv");
+        for (at, step) in steps.iter().enumerate() {
             let waiting = self.report.take_comments();
-            if is_purge(&step) {
-                self.purge(&step);
+            if is_purge(step) {
+                self.purge(step);
             } else {
-                self.report.or_lost(&step.statement.source, self.step(&step, &mut seen));
+                self.report.or_lost(&step.statement.source, self.step(step, &steps[..at], &mut seen));
             }
             seen.answers.extend(Route::for_notes(self.report.take_comments()));
             self.report.restore(waiting);
@@ -88,10 +81,10 @@ impl Translator<'_> {
                 self.report.lost(&step.branches[step.branches.len() - 1].source, reason);
             }
         }
-        self.report.needless(&step.statement.source);
+        self.report.remark(&step.statement.source, PURGES);
     }
 
-    fn step(&mut self, step: &Step, seen: &mut RecvState) -> Result<(), String> {
+    fn step(&mut self, step: &Step<'a>, earlier: &[Step], seen: &mut RecvState) -> Result<(), String> {
         let (statement, when) = (step.statement, step.when.without(&seen.returned));
         let needless = || self.report.needless(&statement.source);
         let (verb, name) = step.assignment();
@@ -119,10 +112,7 @@ impl Translator<'_> {
             }
             (Some("synth" | "error"), ..) => {
                 self.report_unknown(&when, step);
-                let route = self
-                    .answer(step, seen.location.as_deref())
-                    .unwrap_or_else(|cause| self.report.unanswered(&statement.source, &cause).into());
-                seen.answers.extend(route.within(&when));
+                seen.answers.extend(self.answers(step, &when, earlier));
             }
             (Some("vcl" | "fail"), ..) | (_, "call", _) => {
                 self.report.closed(&statement.source, "Forecourt cannot follow this");
@@ -138,33 +128,38 @@ impl Translator<'_> {
             }
             (_, "set", "req.url") => self.url(step, &when, seen)?,
             (_, "set" | "unset", "req.http.cookie") => self.cookies(step, seen)?,
-            (_, "set", "req.grace") if step.when.is_always() => {
+            (_, "set", "req.grace") => {
                 let grace = span(super::duration(statement.value())?);
-                seen.settings.insert(0, Settings::one("cache.grace", grace).into());
+                seen.settings.splice(..0, Route::each(&when, Settings::one("cache.grace", grace)));
             }
-            (_, "set", _) if is_among(LOCATION_HEADERS, &name) => {
-                seen.location = Some(statement.value().to_vec());
+            (_, "set", "req.esi") if statement.first_value() == "false" => {
+                seen.settings.splice(..0, Route::each(&when, Settings::one("cache.esi", false)));
             }
-            (_, "set", "req.http.host")
-                if statement.source.text.to_lowercase().matches("req.http.host").count() > 1 =>
-            {
+            (_, "set", "req.esi" | "req.hash_ignore_busy") | (_, "set" | "unset", "req.http.grace") => {
                 needless()
             }
-            (_, "set" | "unset", _) if is_among(NEEDLESS, &name) => needless(),
-            (_, "set" | "unset", _) if name.starts_with("req.http.") => {
-                let (header, mut settings) = (&statement.word(1)["req.http.".len()..], Settings::default());
-                if is_forwarding(header) {
-                    needless();
-                    return Ok(());
+            (_, "set", "req.hash_always_miss") => self
+                .report
+                .remark(&statement.source, "`cache.obey_requests` says who can ask for a fresh copy"),
+            (_, "set", "req.http.host") if statement.constant().is_none() => {
+                let tidies = regex!(
+                    r#"(?i)=\s*(std\.tolower\(req\.http\.host\)|regsub\(req\.http\.host,\s*":[^"]*",\s*""\))"#
+                );
+                if !tidies.is_match(&statement.source.text) {
+                    return Err("the rules and the origin get the host that the visitor named".into());
                 }
-                self.report_unknown(&when, step);
-                let value =
-                    if let [VclToken::Text(value)] = statement.value() { Some(value.as_str()) } else { None };
-                settings.set_header("request_headers", header, value)?;
-                seen.settings.splice(..0, Route::each(&when, settings));
-                // The application trusts this header, so a visitor must not be able to set it.
-                if verb == "set" && value.is_none() {
-                    return Err("a header's value cannot hold variables, so the header is removed".into());
+                needless()
+            }
+            (_, "set", _)
+                if name.strip_prefix("req.http.").is_some_and(|header| self.is_destination(header)) => {}
+            // Forecourt knows the scheme without asking for a port.
+            (_, "set", "req.http.x-forwarded-proto") if step.is_within(regex!(r"\.port|is_ssl")) => {
+                needless()
+            }
+            (_, "set" | "unset", _) if name.starts_with("req.http.") => {
+                if let Some(settings) = self.header(step)? {
+                    self.report_unknown(&when, step);
+                    seen.settings.splice(..0, Route::each(&when, settings));
                 }
             }
             _ if is_among("std.log std.syslog std.collect", statement.word(0)) => needless(),

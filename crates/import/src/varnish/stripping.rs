@@ -20,8 +20,15 @@ impl Translator<'_> {
             .collect();
         let route = match (virtual_host(&joined), value.first().map_or("", VclToken::word), &texts[..]) {
             (Some(path), ..) => Settings::one("site_path", path).into(),
-            (_, "std.querysort", _)
-            | (
+            (_, function, []) if sorts_query(function) => {
+                self.report_unknown(when, step);
+                // A query of one parameter is sorted already, so a test for several changes nothing.
+                let has_several = |fact: &Fact| matches!(fact, Fact::Text(Subject::Target, pattern) if regex!(r"^[\\?&.*]+$").is_match(pattern.as_str()));
+                let when = widened(&step.when, has_several);
+                seen.settings.splice(..0, Route::each(&when, Settings::one("cache.sort_query", true)));
+                return Ok(());
+            }
+            (
                 _,
                 "regsub" | "regsuball",
                 [
@@ -112,6 +119,11 @@ impl Translator<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether this function of a module sorts a URL's parameters.
+pub fn sorts_query(function: &str) -> bool {
+    matches!(function, "std.querysort" | "querystring.sort" | "boltsort.sort")
 }
 
 fn asks_cookie(fact: &Fact) -> bool {

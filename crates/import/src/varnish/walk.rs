@@ -1,6 +1,7 @@
 //! Walks through a subroutine for all requests at once, and gives each statement the condition under which it runs.
 
 use super::Translator;
+use super::headers::as_sent;
 use super::parse::Statement;
 use crate::logic::{Case, Condition, pcre};
 
@@ -85,9 +86,7 @@ impl<'a> Translator<'a> {
                 let holds = start.map_or(Condition::always(), |start| {
                     self.condition(&statement.tokens[start..], &statement.source)
                 });
-                let written = || steps[..before].iter().filter_map(Step::written_header);
-                let holds =
-                    holds.with_unknown_headers(|name| written().any(|own| own.eq_ignore_ascii_case(name)));
+                let holds = as_sent(&holds, &steps[..before]);
                 let branches = [branches, &[statement]].concat();
                 self.walk(statement.children(), &left.and(&holds), &branches, (calls, count), steps);
                 left = left.without(&holds);

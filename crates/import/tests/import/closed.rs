@@ -123,8 +123,9 @@ fn refusing_wordpresss_paths_does_not_bring_its_profile() {
     folder.write("www/index.php", "");
     let text = "server { root www; location ~ wp-(login|admin) { deny all; } location / { try_files $uri /index.php; }\n\
         location ~ \\.php$ { fastcgi_pass 127.0.0.1:9000; } }";
+    let text = text.replace("fastcgi_pass", "fastcgi_cache pages; fastcgi_pass");
     let has_profile =
-        || bare(&folder.import(&[("nginx.conf", text)], &Options::default()).unwrap()).contains("profile");
+        || bare(&folder.import(&[("nginx.conf", &text)], &Options::default()).unwrap()).contains("profile");
     assert!(!has_profile());
     folder.write("www/wp-load.php", "");
     assert!(has_profile());

@@ -1,8 +1,10 @@
 //! What an import prints and reports. The program's own tests compare it with the real servers.
 
+mod carried;
 mod closed;
 mod files;
 mod order;
+mod reported;
 mod sites;
 
 use std::path::PathBuf;

@@ -1,6 +1,6 @@
 //! A rule means what it does where it stands: after those before it, and within those around it.
 
-use crate::{Folder, assert_has, bare, import, lost_lines};
+use crate::{Folder, assert_has, import, lost_lines};
 
 fn vcl(text: &str) -> forecourt_import::Import {
     import(&[("a.vcl", &format!("backend a {{ .host = \"a\"; }} {text}"))])
@@ -9,8 +9,7 @@ fn vcl(text: &str) -> forecourt_import::Import {
 #[test]
 fn a_location_within_an_internal_one_is_internal_too() {
     let text = r"server { root www; location /in/ { internal; location ~ \.pdf$ { root /; } } }";
-    let toml = bare(&import(&[("nginx.conf", text)]));
-    assert!(toml.find("status = 404").unwrap() < toml.find("root = \"/\"").unwrap(), "{toml}");
+    assert_has(&import(&[("nginx.conf", text)]), "path = \"/in/\"\ninternal = true");
 }
 
 #[test]
@@ -88,10 +87,10 @@ fn a_header_that_an_earlier_rule_writes_is_not_the_visitors_to_choose() {
     let varnish = r#"sub vcl_recv { unset req.http.X-Staff;
         if (client.ip == "10.0.0.1") { set req.http.X-Staff = "1"; }
         if (req.url ~ "^/in/" && !req.http.X-Staff) { return (synth(403)); } }"#;
-    for (import, line) in [(import(&[("haproxy.cfg", haproxy)]), 6), (vcl(varnish), 3)] {
-        assert_eq!(lost_lines(&import), [line]);
-        assert_has(&import, "path = \"/in/\"\nallow = []");
-    }
+    let closed = import(&[("haproxy.cfg", haproxy)]);
+    assert_eq!(lost_lines(&closed), [6]);
+    assert_has(&closed, "path = \"/in/\"\nallow = []");
+    assert_has(&vcl(varnish), "path = \"/in/\"\nallow = [\"10.0.0.1\"]");
     assert!(vcl("sub vcl_recv { if (req.http.X-Staff) { unset req.http.X-Staff; } }").is_whole());
 }
 
