@@ -8,7 +8,7 @@ use std::task::Poll;
 use bytes::{Buf, Bytes};
 use forecourt_runtime::{Body, Budget, Charge, Fault, Piece};
 use forecourt_wire::{AcceptEncoding, Coding};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Our order of preference for a stored body, where Brotli makes the smallest copy.
 pub const FOR_STORED: [Coding; 3] = [Coding::Brotli, Coding::Zstd, Coding::Gzip];
@@ -63,6 +63,11 @@ impl Compressor {
             .best(FOR_STORED)
     }
 
+    /// Waits for the right to compress one body.
+    pub async fn turn(&self) -> io::Result<OwnedSemaphorePermit> {
+        self.permits.clone().acquire_owned().await.map_err(io::Error::other)
+    }
+
     /// Waits for a permit and for memory, and returns the compression to run off the event loop.
     pub async fn prepare(
         &self,
@@ -70,7 +75,7 @@ impl Compressor {
         length: u64,
         budget: &Budget,
     ) -> io::Result<impl FnOnce(&mut dyn Read, &mut dyn Write) -> io::Result<()> + Send + use<>> {
-        let permit = self.permits.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let permit = self.turn().await?;
         let effort = Effort::stored(coding, length);
         let charge = budget.try_charge_extra(effort.memory).ok_or(io::ErrorKind::OutOfMemory)?;
         Ok(move |input: &mut dyn Read, output: &mut dyn Write| {

@@ -178,6 +178,20 @@ fn what_is_too_large_for_memory_is_sent_and_not_kept() {
 }
 
 #[test]
+fn a_page_for_which_memory_is_short_is_rendered_for_the_person() {
+    let (site, text) = (intranet(""), long_page(400_000));
+    site.log_in(&[ANN]);
+    site.converse(ANN.get("/stored"), [(Some("page"), ANN.class_page(&text))]);
+    let budget = &site.server().shared().budget;
+    let taken = budget.charge(budget.limit() - (700 << 10));
+    site.converse(ANN.get("/stored"), [(None, ordinary("ann's"))]).assert_reason("overloaded");
+    let script = [(Some("page"), ANN.class_page(&long_page(100_000))), (None, ordinary("ann's"))];
+    site.converse(ANN.get("/new"), script).assert_reason("overloaded").assert_body("ann's");
+    drop(taken);
+    site.get(ANN.get("/stored")).assert_hit();
+}
+
+#[test]
 fn a_template_is_filled_in_and_its_fragments_can_be_shared_too() {
     let site = intranet("cache.esi = true");
     site.log_in(&[ANN, BOB]);

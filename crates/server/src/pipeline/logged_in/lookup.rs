@@ -211,6 +211,11 @@ impl Visit<'_> {
                 permit.decline_as_useless(self.query);
                 return Round::Pass(Reason::Markers);
             }
+            // The person's own page needs less memory, since it is streamed.
+            Err(Reason::Overloaded) => {
+                permit.fail(Reason::Overloaded);
+                return Round::Pass(Reason::Overloaded);
+            }
             Err(reason) => {
                 permit.fail(reason);
                 return self.after_failure(miss, forward, reason).await;
@@ -257,7 +262,7 @@ impl Visit<'_> {
         pass::remove_cache_fields(&mut response.head);
         let cache_status = CacheStatus::forwarded(forward, reason);
         let filled = markers::fill(task, &page, session, response.head, cache_status);
-        keep_private(filled.map_or(Round::Pass(Reason::Markers), Round::Answered))
+        keep_private(filled.map_or_else(Round::Pass, Round::Answered))
     }
 
     /// Hands the origin's response to this client alone.
@@ -308,7 +313,7 @@ impl Visit<'_> {
         let head = deliver::with_item(Head::of_entry(&entry, Some(lifetime.age(now))).build(), &entry);
         let cache_status = CacheStatus { source, ttl: Some(lifetime.ttl(now)), reason };
         let filled = markers::fill(task, page, session, head, cache_status);
-        keep_private(filled.map_or(Round::Pass(Reason::Markers), Round::Answered))
+        keep_private(filled.map_or_else(Round::Pass, Round::Answered))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use forecourt_cache::policy::{compression, reports};
-use forecourt_cache::{CacheStatus, Session};
+use forecourt_cache::{CacheStatus, Reason, Session};
 use forecourt_esi::{Deflater, MarkedPage, Marker};
 use forecourt_runtime::{Body, Fault, event_loop};
 use forecourt_wire::{AcceptEncoding, Coding, Name, ResponseHead, name};
@@ -65,12 +65,15 @@ pub async fn read_page(
     if may_compress {
         compression::add_vary(&mut head.headers);
     }
-    // The source, the texts without markers, and their compressed forms.
-    let memory = 3 * source.len() + if may_compress { Deflater::MEMORY } else { 0 };
+    let source_charge = budget.charge(source.len());
+    let turn = task.shared().compressor.turn().await.map_err(|error| Unusable::Fault(error.into()))?;
+    // The texts without markers, and their compressed forms.
+    let memory = 2 * source.len() + if may_compress { Deflater::MEMORY } else { 0 };
     let charge = budget.try_charge(memory).ok_or(Unusable::Fault(Fault::OutOfMemory))?;
     let may_have_esi = forecourt_esi::is_requested(&head.headers);
     let cut = move || {
-        let (_charge, mut page) = (charge, MarkedPage::cut(&source, &markers, may_have_esi));
+        let _held = (source_charge, turn, charge);
+        let mut page = MarkedPage::cut(&source, &markers, may_have_esi);
         if let Ok(page) = &mut page
             && may_compress
             && !page.has_esi()
@@ -90,7 +93,7 @@ pub fn coding_for(task: &Task, page: &MarkedPage) -> Option<Coding> {
     is_gzipped.then_some(Coding::Gzip)
 }
 
-/// The page with this session's values, or `None` if they cannot be filled in. It is always whole, whatever range or
+/// The page with this session's values, or the reason to pass the request instead. It is always whole, whatever range or
 /// conditions the request has.
 pub fn fill(
     task: &Task,
@@ -98,14 +101,14 @@ pub fn fill(
     session: &Session,
     mut head: ResponseHead,
     cache_status: CacheStatus,
-) -> Option<Response> {
-    let (filled, coding) = (page.fill(|name| session.value(name))?, coding_for(task, page));
-    let Some(charge) = task.shared().budget.try_charge(filled.capacity(coding.is_some())) else {
-        return Some(task.refuse_for(&Fault::OutOfMemory));
-    };
+) -> Result<Response, Reason> {
+    let (filled, coding) =
+        (page.fill(|name| session.value(name)).ok_or(Reason::Markers)?, coding_for(task, page));
+    let charge =
+        task.shared().budget.try_charge(filled.capacity(coding.is_some())).ok_or(Reason::Overloaded)?;
     mark_coding(&mut head, coding);
     let body = charge.attach_to(filled.write(coding.is_some())).into();
-    Some(Response {
+    Ok(Response {
         markup: page.has_esi().then_some(Markup::Unread),
         ..Response::new(head, body, cache_status)
     })
