@@ -48,7 +48,8 @@ fn judge(certificate: &CertificateStatus, now: Timestamp) -> CheckResult {
     };
     let (title, is_ours_to_renew) = (format!("A certificate {}", trouble.phrase()), source != "files");
     let advice = if is_ours_to_renew {
-        "Forecourt keeps trying. An authority must be able to reach this machine under that name, on port 80 or 443."
+        "Forecourt keeps trying, and `forecourt renew` tries now. An authority must be able to reach this machine under \
+         that name, on port 80 or 443. For a wildcard, it must find the record that `dns_command` publishes."
     } else {
         "Replace its files, which a running server picks up by itself. Without `tls`, Forecourt obtains and renews one."
     };
