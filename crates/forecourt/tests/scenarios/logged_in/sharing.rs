@@ -280,3 +280,13 @@ fn a_public_file_is_still_a_hit_but_a_strangers_page_is_not() {
     site.get(ANN.get("/a.css")).assert_hit();
     site.converse(ANN.get("/"), [(Some("session"), ordinary("ann's"))]).assert_body("ann's");
 }
+
+#[test]
+fn a_hand_over_is_not_kept_for_a_class() {
+    let site = intranet("[[site.route]]\npath = '/paid/'\ninternal = true\nrespond = 'file'");
+    site.log_in(&[ANN, BOB]);
+    for person in [ANN, BOB] {
+        let paid = person.class_file("application/zip", "").header("X-Accel-Redirect", "/paid/a.zip");
+        site.converse(person.get("/buy"), [(Some("page"), paid)]).assert_body("file");
+    }
+}
