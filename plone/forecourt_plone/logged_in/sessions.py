@@ -130,7 +130,7 @@ def identify(database: Any, site_id: str, environ: Environ) -> Session | None:
     except Exception:
         log.exception("A visitor's pages are not shared, since looking up the account failed")
         return None
-    if session is None or has_effects or reads.page.fallbacks:
+    if session is None or has_effects or reads.page.fallbacks or session.expires < time.time() + 5:
         return None
     session.accounts |= reads.finish().facts
     return session

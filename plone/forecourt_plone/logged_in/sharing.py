@@ -57,7 +57,7 @@ def _describe(session: Session, site: tags.Tags) -> Headers:
     fields = {
         "class": session.rights.id,
         "person": session.person,
-        "max-age": str(max(math.floor(session.expires - time.time()), 0)),
+        "max-age": str(max(math.floor(session.expires - time.time()), 1)),
         "about": phrase(session.about),
         "cookies": sessions.TOOLBAR_COOKIE,
     }
