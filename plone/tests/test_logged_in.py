@@ -262,6 +262,35 @@ def test_the_stand_in_gets_no_credentials(ann, bob):
     assert bob.get(path).text == "(None, None)"
 
 
+@pytest.mark.parametrize("name", ["Referer", "X-CSRF-TOKEN", "User-Agent"])
+def test_no_header_of_one_visitor_is_shown_to_another(ann, bob, name):
+    path, secret = f"/@@people?do=show_header&name={name}", "a secret of Ann's that is long enough"
+    for _ in range(2):
+        ann.get(path, {name: secret})
+    assert secret not in bob.get(path).text
+
+
+def test_the_page_that_a_visitor_came_from_is_shown_to_nobody_else(intranet, ann, bob):
+    image = intranet.worker.add(intranet.section, "Image", image=picture())
+    path, origin = f"{image}/image_view_fullscreen", {"Referer": "http://example.test/?the-secret"}
+    for first, second in ((ann, bob), (intranet.stranger(), intranet.stranger())):
+        first.cached(path, origin)
+        assert "the-secret" not in second.get(path).text
+
+
+def test_a_cookie_that_forecourt_does_not_see_makes_no_session_and_shapes_no_page(
+    intranet, page, ann, bob
+):
+    client = intranet.stranger()
+    ann.cached(page)
+    client.get(page, {"Cookie": f"auth_token=a; \xa0__ac={ann.cookies['__ac']}"})
+    assert client.get(page, {"Cookie": "auth_token=a"}).status == 302
+
+    bob.cookies["plone-toolbar"] = '"" smuggled=1'
+    assert "smuggled" in bob.cached(path := "/@@people?do=show_cookies").text
+    assert "smuggled" not in ann.get(path).text
+
+
 def test_a_view_that_writes_does_so_once_and_for_the_person(intranet, page, ann):
     for _ in range(3):
         assert not is_hit(ann.get(f"{page}/@@people?do=note_visit"))

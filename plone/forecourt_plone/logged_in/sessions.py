@@ -4,7 +4,7 @@ import hmac
 import logging
 import time
 from base64 import urlsafe_b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
@@ -35,8 +35,10 @@ _PLONE_USER = "Products.PlonePAS.plugins.ufactory.PloneUser"
 # The plugins of these packages keep their users in the database, or keep none.
 _STOCK_PLUGINS = (
     *("borg.localrole.", "plone.restapi.pas.", "plone.session."),
-    *("Products.PlonePAS.", "Products.PluggableAuthService."),
+    *("Products.PlonePAS.", "Products.PluggableAuthService.", "Products.PluginRegistry."),
 )
+# These two of them give rights by the request, such as by its address.
+_REQUEST_PLUGINS = ("DomainAuthHelper", "DynamicGroupsPlugin")
 
 log = logging.getLogger(__name__)
 
@@ -107,12 +109,13 @@ def _digest(value: object) -> str:
     return urlsafe_b64encode(blake2b(ascii(value).encode(), digest_size=15).digest()).decode()
 
 
-def cookies(environ: Environ, *, are_logins: bool) -> str:
-    """A request's `Cookie` header with only the login cookies, or with only the others."""
-    pairs = [pair.strip() for pair in environ.get("HTTP_COOKIE", "").split(";") if pair.strip()]
-    return "; ".join(
-        pair for pair in pairs if (pair.partition("=")[0].strip() in LOGIN_COOKIES) == are_logins
-    )
+def cookies(environ: Environ, is_wanted: Callable[[str], bool]) -> str:
+    """A request's `Cookie` header with only some cookies, whose names are read as Forecourt does.
+
+    Zope finds further cookies inside a quoted value, which Forecourt knows nothing of.
+    """
+    pairs = [pair.strip(" \t") for pair in environ.get("HTTP_COOKIE", "").split(";")]
+    return "; ".join(pair for pair in pairs if pair and is_wanted(pair.partition("=")[0]))
 
 
 def identify(database: Any, site_id: str, environ: Environ) -> Session | None:
@@ -120,7 +123,7 @@ def identify(database: Any, site_id: str, environ: Environ) -> Session | None:
     reads = recording.Recording()
     # Forecourt finds a session by the credentials alone, so nothing else may say whose it is.
     credentials = {name: environ[name] for name in environ.keys() & {"HTTP_AUTHORIZATION"}}
-    credentials["HTTP_COOKIE"] = cookies(environ, are_logins=True)
+    credentials["HTTP_COOKIE"] = cookies(environ, LOGIN_COOKIES.__contains__)
     try:
         with recording.recorded(reads), application.opened(database, credentials) as app:
             session = _of_request(app, site_id, environ)
@@ -165,7 +168,7 @@ def _of_request(app: Any, site_id: str, environ: Environ) -> Session | None:
         tuple(sorted(user.getGroups())),
         tuple((setting, member.getProperty(setting, None)) for setting in SETTINGS),
         bool(name),
-        request.cookies.get(TOOLBAR_COOKIE, ""),
+        cookies(environ, TOOLBAR_COOKIE.__eq__),
         own if alone else None,
     )
     plugins = [plugin for one in folders for plugin in one.objectValues()]
@@ -197,7 +200,8 @@ def _ends(folder: Any, request: Any) -> Iterator[float]:
 
     yield time.time() + LIFETIME
     for plugin in folder.objectValues():
-        if not stock.class_of(plugin).startswith((*_STOCK_PLUGINS, "Products.PluginRegistry.")):
+        kind = stock.class_of(plugin)
+        if not kind.startswith(_STOCK_PLUGINS) or kind.endswith(_REQUEST_PLUGINS):
             yield time.time() + OUTSIDE_LIFETIME
         if isinstance(plugin, SessionPlugin) and (timeout := plugin.getProperty("timeout")):
             ticket = plugin.extractCredentials(request).get("cookie")

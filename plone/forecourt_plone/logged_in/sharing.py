@@ -25,6 +25,12 @@ WANTED = SESSION, PAGE, OWN = "session", "page", "own"
 MAX_EXCEPTED = 64
 # How long a view stays personal for a reason that may pass with no purge, such as a first write.
 RETRY_AFTER = 60
+_OF_VISITOR = frozenset(
+    {"HTTP_AUTHORIZATION", "HTTP_FORWARDED", "HTTP_X_CSRF_TOKEN", "HTTP_X_FORWARDED_FOR"}
+    | {"HTTP_CF_CONNECTING_IP", "HTTP_TRUE_CLIENT_IP", "HTTP_X_REAL_IP", "REMOTE_HOST"}
+)
+# The names of scripts, such as `curl`, are shorter, and may well stand in a page.
+_MIN_BROWSER_NAME = 30
 _READING = ("View", "Access contents information")
 _TEXT = ("text/", "application/json", "application/xml", "application/rss+xml", "application/atom")
 
@@ -88,21 +94,31 @@ def _for_person(audience: str, active: ActiveRequest, environ: Environ, render: 
 def _for_class(active: ActiveRequest, environ: Environ, render: Render) -> Response:
     session: Session = active.session
     active.stand_in = user = StandIn(session.rights, session.token_of)
-    environ = {**environ, "HTTP_COOKIE": sessions.cookies(environ, are_logins=False)}
-    environ.pop("HTTP_AUTHORIZATION", None)
-    response, read = render(environ, Dependencies())
+    response, read = render(_without_visitor(environ, user), Dependencies())
     if response.code == 503 and not active.has_failed:
         return response
     if reason := _why_not_kept(active, response, read):
         return _personal(response, reason, RETRY_AFTER)
     if len(read.excepted) > MAX_EXCEPTED:
         read.personal.append(f"more than {MAX_EXCEPTED} people have rights of their own on it")
-    if reason := next(iter(read.personal), None) or _mark(response, user):
+    agent = environ.get("HTTP_USER_AGENT", "")
+    if reason := next(iter(read.personal), None) or _mark(response, user, agent):
         return _personal(response, reason)
     response.headers.append(("Forecourt-Audience", "class"))
     if people := sorted(sessions.person(session.rights.site, one) for one in read.excepted):
         response.headers.append(("Forecourt-Except", " ".join(people)))
     return response
+
+
+def _without_visitor(environ: Environ, user: StandIn) -> Environ:
+    """The request as the stand-in sends it."""
+    kept = {name: value for name, value in environ.items() if name not in _OF_VISITOR}
+    return kept | {
+        "HTTP_COOKIE": sessions.cookies(environ, lambda name: name not in sessions.LOGIN_COOKIES),
+        # The real one may hold the visitor's token. A page that shows this one becomes personal.
+        "HTTP_REFERER": f"/{user._identity.secret}",
+        "REMOTE_ADDR": "0.0.0.0",
+    }
 
 
 def _why_not_kept(active: ActiveRequest, response: Response, read: Dependencies) -> str | None:
@@ -118,9 +134,12 @@ def _why_not_kept(active: ActiveRequest, response: Response, read: Dependencies)
     return None
 
 
-def _mark(response: Response, user: StandIn) -> str | None:
+def _mark(response: Response, user: StandIn, agent: str) -> str | None:
     """Puts markers in the place of the stand-in's name and token, or says why that fails."""
-    identity, reason = user._identity, "the view changes the visitor's name or token to show it"
+    identity, reason = (
+        user._identity,
+        "the view changes the visitor's name to show it, or shows where they came from",
+    )
     if identity.shows_in(repr(response.headers).encode()):
         return "the view puts the visitor's name or token into a header"
     is_text = "".join(response.values("content-type")).startswith(_TEXT)
@@ -130,6 +149,9 @@ def _mark(response: Response, user: StandIn) -> str | None:
     body, found = identity.mark(b"".join(response.body))
     if identity.shows_in(body):
         return reason
+    # The stand-in keeps this header, since a site may have copies for each kind of device.
+    if len(agent) >= _MIN_BROWSER_NAME and agent.encode("latin-1") in body:
+        return "the view shows the visitor's browser"
     if found:
         response.take("content-length")
         response.headers += [

@@ -56,6 +56,12 @@ class People(Trial):
     def show_credentials(self):
         return repr((self.request.cookies.get("__ac"), self.request._auth))
 
+    def show_header(self):
+        return f"Header: {self.request.getHeader(self.request.form['name'])}"
+
+    def show_cookies(self):
+        return repr(sorted(self.request.cookies))
+
     def show_roles(self):
         return repr(sorted(api.user.get_roles(obj=self.context)))
 

@@ -143,6 +143,11 @@ impl Cache {
         holds.then_some(session)
     }
 
+    /// Whether a session has expired, or a purge since it was asked for has ended it.
+    pub fn has_ended(&self, session: &Session) -> bool {
+        !self.is_alive(session, self.clock.now())
+    }
+
     /// Prepares to ask the application about a login.
     pub fn begin_session_fetch<'a>(
         &'a self,

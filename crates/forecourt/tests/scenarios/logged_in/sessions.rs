@@ -91,7 +91,7 @@ fn a_request_whose_session_keeps_being_purged_is_passed() {
 }
 
 #[test]
-fn a_page_in_flight_does_not_bring_a_purged_session_back_or_reach_its_waiter() {
+fn a_page_in_flight_does_not_bring_a_purged_session_back_or_reach_its_visitors() {
     let site = busy_intranet("");
     let first = site.send(ANN.get("/new"));
     let fetch = site.asked(Some("page"));
@@ -99,8 +99,10 @@ fn a_page_in_flight_does_not_bring_a_purged_session_back_or_reach_its_waiter() {
     site.wait_for_waiters(1);
     site.purge_tag("group-staff");
     fetch.reply(ANN.class_page("secret"));
-    first.reply();
-    site.asked(Some("session")).reply(answer(403, "no longer"));
+    for _ in 0..2 {
+        site.asked(Some("session")).reply(answer(403, "no longer"));
+    }
+    first.reply().assert_body("no longer");
     waiter.reply().assert_body("no longer");
     assert_ann_is_forgotten(&site);
 }

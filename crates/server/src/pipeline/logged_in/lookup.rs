@@ -231,6 +231,10 @@ impl Visit<'_> {
             permit.decline_as_useless(self.query);
             return Round::Pass(Reason::NoSession);
         };
+        // The page may have been rendered after the visitor lost a right.
+        if task.shared().cache.has_ended(session) {
+            return Round::Again(LookupMode::Normal);
+        }
         let body = (response.body.length(), page.as_ref());
         let reason = match permit.check_granted(self.query, &grant, &response.head, body) {
             Ok(shareable) => {
