@@ -231,8 +231,9 @@ impl Visit<'_> {
             permit.decline_as_useless(self.query);
             return Round::Pass(Reason::NoSession);
         };
-        // The page may have been rendered after the visitor lost a right.
-        if task.shared().cache.has_ended(session) {
+        // The page may have been rendered after the visitor lost a right. But an answer that has ended the session
+        // itself, with a cookie, must arrive.
+        if task.shared().cache.has_ended(session) && !response.head.headers.has(name::SET_COOKIE) {
             return Round::Again(LookupMode::Normal);
         }
         let body = (response.body.length(), page.as_ref());
