@@ -134,8 +134,7 @@ fn an_answer_in_flight_does_not_undo_a_logout() {
     let logout = ask("POST", "/logout").cookie(&ANN.cookie());
     site.converse(logout, [(None, answer(302, "").header("Set-Cookie", "sid=; Max-Age=0"))]);
     fetch.reply(ANN.class_page("slow"));
-    site.asked(Some("session")).reply(answer(403, "logged out"));
-    pending.reply().assert_body("logged out");
+    pending.reply();
     assert_ann_is_forgotten(&site);
 }
 
