@@ -31,6 +31,17 @@ fn wordpress_gets_a_lifetime_only_for_pages_about_which_it_says_nothing() {
 }
 
 #[test]
+fn the_store_api_bypasses_the_cache_after_a_rewrite_to_the_front_controller() {
+    let site =
+        Scenario::start("profile = 'wordpress'\n[[site.route]]\npath = '/wp-json/'\nrewrite = '/index.php'");
+    for _ in 0..2 {
+        let cart = site.send("/wp-json/wc/store/v1/cart");
+        site.origin.expect("GET /index.php").reply(answer(200, "yours"));
+        cart.reply().assert_reason("bypass");
+    }
+}
+
+#[test]
 fn a_shoppers_cookies_and_queries_bypass_the_cache() {
     let site = Scenario::start("profile = 'wordpress'");
     site.fetch("/", answer(200, "home"));
