@@ -218,6 +218,49 @@ def test_whoever_is_given_a_private_item_sees_it_at_once_and_alone(intranet, ann
     assert draft not in gets_own_page(ann, "/").text
 
 
+def test_the_owner_of_what_the_class_may_see_shares_until_that_is_hidden(
+    intranet, folder, page, ann, bob
+):
+    other = intranet.worker.add(folder, "Document", publish=False)
+    hand_over = f"{other}/@@trial?do=hand_over&name={bob.name}"
+    intranet.worker.visit(hand_over, "POST", headers=intranet.worker.login())
+    ann.cached(page)
+    assert is_hit(gets_own_page(bob, page))
+    intranet.worker.api("POST", f"{other}/@sharing", {"entries": [], "inherit": False})
+    assert other not in gets_own_page(ann, page).text
+    assert other in gets_own_page(bob, page).text
+
+
+def test_members_with_folders_share_a_page_that_links_to_each_ones_own(intranet, page, group):
+    panel = "/@controlpanels/security"
+    intranet.share("/Members", group, "Reader")
+    intranet.worker.api("PATCH", panel, {"enable_user_folders": True})
+    try:
+        first, second = intranet.person(group), intranet.person(group)
+        first.cached(page)
+        got = gets_own_page(second, page)
+        assert (is_hit(got), f"/Members/{second.name.replace('-', '--')}" in got.text) == (
+            True,
+            True,
+        )
+    finally:
+        intranet.worker.api("PATCH", panel, {"enable_user_folders": False})
+
+
+def test_a_page_with_comments_is_shared_and_takes_each_ones_comment(intranet, page, ann, bob):
+    intranet.worker.visit(
+        f"{page}/@@trial?do=allow_comments", "POST", headers=intranet.worker.login()
+    )
+    intranet.worker.api("POST", f"{page}/@comments", {"text": "The first"})
+    ann.cached(page)
+    got = gets_own_page(bob, page)
+    assert is_hit(got)
+    token = re.search('name="_authenticator"[^>]* value="([0-9a-f]+)"', got.text)[1]
+    fields = {"form.widgets.text": "By Bob", "form.buttons.comment": "1", "_authenticator": token}
+    assert bob.post(page, fields).status == 302
+    assert "By Bob" in gets_own_page(ann, page).text
+
+
 def test_a_draft_that_a_class_cannot_see_leaves_its_pages_cached(intranet, page, ann):
     ann.cached(page)
     draft = intranet.worker.add("", "Document", publish=False)

@@ -141,7 +141,8 @@ def of_changes(catalog: Any, pairs: list[tuple[Entry | None, Entry | None]]) -> 
         changed.add(facts.stored(oid))
         changed.update(_of_values(catalog, indexes, before, after, len(pairs)))
         old, new = (one.values("allowedRolesAndUsers") if one else set() for one in (before, after))
-        changed.update(facts.holder(name[5:]) for name in old ^ new if name.startswith("user:"))
+        holders = (name[5:] for name in old | new if name.startswith("user:"))
+        changed.update(map(facts.holder, holders if old != new else ()))
         for entry in states:
             changed.update(facts.entry(oid, entry.rid, aspect) for aspect in (None, *aspects))
             is_public = entry.is_public

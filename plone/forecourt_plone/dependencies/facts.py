@@ -45,7 +45,7 @@ def locks(oid: bytes) -> Fact:
 
 
 def holder(principal: str) -> Fact:
-    """Whether the catalog lists any item as visible to this user or group by a local role."""
+    """The items that searches show this user by a local role, and who else sees them."""
     return ("holder", principal)
 
 

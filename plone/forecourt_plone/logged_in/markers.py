@@ -10,6 +10,7 @@ import json
 import re
 import secrets
 from collections.abc import Callable
+from urllib.parse import quote
 
 MAX_NAME_BYTES = 100
 
@@ -43,10 +44,10 @@ def can_stand_for(name: str, user_id: str) -> bool:
     return isinstance(name, str) and name.isprintable() and len(name.encode()) <= MAX_NAME_BYTES
 
 
-def values(name: str, user_id: str, token: str) -> dict[str, str]:
+def values(name: str, user_id: str, home: str, token: str) -> dict[str, str]:
     """What Forecourt fills in for one visitor."""
     shown = {key: escape(name) for key, escape in _ESCAPES.items()} if name else {"id": user_id}
-    return {"token": token, **shown}
+    return {"token": token, **shown, **({"home": quote(home)} if home else {})}
 
 
 class Identity:
@@ -56,13 +57,14 @@ class Identity:
         self.secret = secrets.token_hex(12)
         self.user_id = f"id{self.secret}"
         self.login = f"login{self.secret}"
+        self.home = f"home{self.secret}"
         self.token = token_of(self.login)
         self.name = f"{_EDGE}{self.secret} &<>\"'é\\ {self.secret}{_EDGE}" if has_name else ""
 
     def mark(self, body: bytes) -> tuple[bytes, dict[str, str]]:
         """Puts markers where the stand-in is named, and returns them by the name of their value."""
         markers = {}
-        for key, value in values(self.name, self.user_id, self.token).items():
+        for key, value in values(self.name, self.user_id, self.home, self.token).items():
             if value.encode() in body:
                 markers[key] = secrets.token_hex(12)
                 body = body.replace(value.encode(), markers[key].encode())

@@ -7,6 +7,7 @@ from base64 import urlsafe_b64encode
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import islice
 from typing import Any
 
 import transaction
@@ -25,6 +26,8 @@ from . import markers
 LIFETIME = 600
 # A change in a directory such as LDAP makes no commit, so nothing would end the session.
 OUTSIDE_LIFETIME = 60
+# Someone who owns more items that strangers may not see is a class of one.
+MAX_OWN_ITEMS = 500
 LOGIN_COOKIES = ("__ac", "auth_token")
 # It says whether the toolbar is folded, which Plone writes into the page.
 TOOLBAR_COOKIE = "plone-toolbar"
@@ -53,6 +56,10 @@ class Rights:
     settings: tuple[tuple[str, Any], ...]
     # Plone shows the ID of a user who has no full name.
     has_name: bool
+    # The form for comments offers a notification only to those who have an address.
+    has_email: bool
+    # The user's menu links to their member folder, if they have one.
+    has_home: bool
     toolbar: str
     # The `person` of a visitor who is a class of one.
     only: str | None
@@ -71,6 +78,8 @@ class Session:
     user_id: str
     login: str
     name: str
+    # The ID of the visitor's member folder, or "".
+    home: str
     # Why the visitor is a class of one.
     alone: str | None
     # The newest key for form tokens. It outlasts the others when the ring rotates.
@@ -160,6 +169,9 @@ def _of_request(app: Any, site_id: str, environ: Environ) -> Session | None:
     user = folder._findUser(folder.plugins, user_id, login, request=request)
     member = site.portal_membership.wrapUser(user)
     name = member.getProperty("fullname", "") or ""
+    folders_of_members = site.portal_membership.getMembersFolder()
+    home = site.portal_membership._getSafeMemberId(user_id)
+    home = home if folders_of_members is not None and home in folders_of_members else ""
     own = person("" if folder is folders[1] else site_id, user_id)
     alone = "is a user of Zope's root" if folder is folders[1] else _why_alone(site, user, name)
     rights = Rights(
@@ -168,6 +180,8 @@ def _of_request(app: Any, site_id: str, environ: Environ) -> Session | None:
         tuple(sorted(user.getGroups())),
         tuple((setting, member.getProperty(setting, None)) for setting in SETTINGS),
         bool(name),
+        member.getProperty("email", "") != "",
+        bool(home),
         cookies(environ, TOOLBAR_COOKIE.__eq__),
         own if alone else None,
     )
@@ -176,7 +190,7 @@ def _of_request(app: Any, site_id: str, environ: Environ) -> Session | None:
     expires = min(_ends(folder, app.REQUEST))
     login = user.getUserName()
     key = _getKeyring(login).current
-    return Session(rights, own, user_id, login, name, alone, key, expires, accounts)
+    return Session(rights, own, user_id, login, name, home, alone, key, expires, accounts)
 
 
 def _why_alone(site: Any, user: Any, name: str) -> str | None:
@@ -184,12 +198,23 @@ def _why_alone(site: Any, user: Any, name: str) -> str | None:
         return "is an add-on's kind of user"
     if not markers.can_stand_for(name, user.getId()):
         return "has a name that is too long or unusual to fill in"
-    # Searches would show them more than the rest of the class. Rights that the catalog does not
-    # list are found for each page, by `StandIn.allowed`.
-    index = site.portal_catalog._catalog.indexes["allowedRolesAndUsers"]
-    if recording.unrecorded(lambda: f"user:{user.getId()}" in index._index):
-        return "owns or was given an item that not everybody may see"
+    if recording.unrecorded(_finds_more_than_class, site, user):
+        return "owns or was given an item that their roles and groups may not see"
     return None
+
+
+def _finds_more_than_class(site: Any, user: Any) -> bool:
+    """Whether searches show a user an item by a local role alone.
+
+    What such a role lets them do besides is found for each page, by `StandIn.allowed`.
+    """
+    index = site.portal_catalog._catalog.indexes["allowedRolesAndUsers"]
+    of_class = {*user.getRoles(), *(f"user:{group}" for group in user.getGroups())}
+    own = index._index.get(f"user:{user.getId()}", ())
+    rids = [own] if isinstance(own, int) else list(islice(own, MAX_OWN_ITEMS + 1))
+    return len(rids) > MAX_OWN_ITEMS or any(
+        of_class.isdisjoint(index._unindex[rid]) for rid in rids
+    )
 
 
 def _ends(folder: Any, request: Any) -> Iterator[float]:

@@ -24,7 +24,7 @@ from .stand_in import WRITES, StandIn
 WANTED = SESSION, PAGE, OWN = "session", "page", "own"
 MAX_EXCEPTED = 64
 # How long a view stays personal for a reason that may pass with no purge, such as a first write.
-RETRY_AFTER = 60
+RETRY_AFTER = 10
 _OF_VISITOR = frozenset(
     {"HTTP_AUTHORIZATION", "HTTP_FORWARDED", "HTTP_X_CSRF_TOKEN", "HTTP_X_FORWARDED_FOR"}
     | {"HTTP_CF_CONNECTING_IP", "HTTP_TRUE_CLIENT_IP", "HTTP_X_REAL_IP", "REMOTE_HOST"}
@@ -68,7 +68,9 @@ def _describe(session: Session, site: tags.Tags) -> Headers:
         "cookies": sessions.TOOLBAR_COOKIE,
     }
     token = session.token_of(session.login)
-    values = {} if session.alone else markers.values(session.name, session.user_id, token)
+    values = (
+        {} if session.alone else markers.values(session.name, session.user_id, session.home, token)
+    )
     encoded = {name: quote(value, safe="") for name, value in values.items()}
     keys = [*site.of_every_page, *sorted(map(site.of, session.facts))]
     return [
@@ -189,7 +191,7 @@ def traverse(find: Callable[[], Any], request: Any, active: ActiveRequest) -> An
     if user is None or (active.stand_in is None and user.getId() != active.session.user_id):
         _refuse(active, "Zope takes the visitor for somebody else here")
     elif not _is_for_readers(request, published):
-        _refuse(active, "the view is for editing or managing")
+        _refuse(active, "the view needs more than the right to see its item")
     return published
 
 

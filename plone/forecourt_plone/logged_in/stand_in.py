@@ -66,6 +66,8 @@ _COMPARERS = {
     "Products.CMFPlone.browser.navigation": {"topLevelTabs"},
     "Products.CMFPlone.browser.navtree": {"__init__"},
 }
+# This only tests whether the user has an e-mail address.
+_EMAIL_TESTERS = {"plone.app.discussion.browser.comments": {"updateWidgets"}}
 
 
 def current() -> "StandIn | None":
@@ -99,14 +101,16 @@ class StandIn(PloneUser):  # type: ignore[misc]
         self._ask("login name")
         return self._identity.login
 
-    def _ask(self, what: str) -> FrameType:
+    def _ask(self, what: str, also_known: dict[str, set[str]] | None = None) -> FrameType:
         """Makes the page personal unless the code that asks is known, and returns that code."""
         asker = sys._getframe()
         while asker.f_back and _is_among(asker, _GO_BETWEENS):
             asker = asker.f_back
         if asker.f_code is _PERSONAL_BAR or _makes_plain_token(asker):
             aq_base(self)._is_named = True
-        elif not (_is_among(asker, _HARMLESS) or _is_among(asker, _COMPARERS)):
+        elif not any(
+            _is_among(asker, known) for known in (_HARMLESS, _COMPARERS, also_known or {})
+        ):
             # The module of a compiled template has a digest for a name.
             name = asker.f_globals.get("__filename", asker.f_globals.get("__name__", "a script"))
             make_personal(f"{name.rpartition('/')[2]} asks for the visitor's {what}")
@@ -159,8 +163,9 @@ class _Profile:
         if name == "fullname":
             self._user._is_named = True
             return self._user._identity.name
-        self._user._ask(name)
-        return ""
+        asker = self._user._ask(name, _EMAIL_TESTERS if name == "email" else None)
+        has_email = self._user._rights.has_email and _is_among(asker, _EMAIL_TESTERS)
+        return self._user._identity.secret if has_email else ""
 
     def __getattr__(self, name: str) -> Any:
         """Whatever else a sheet can do lists its fields, or changes them."""
@@ -168,6 +173,20 @@ class _Profile:
             raise AttributeError(name)
         make_personal("the view reads the visitor's profile")
         return lambda *_, **__: ()
+
+
+class _Home:
+    """The stand-in's member folder, of which a shared page can have only the address."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+
+    def absolute_url(self) -> str:
+        return self._address
+
+    def __getattr__(self, name: str) -> Any:
+        make_personal("the view looks into the visitor's member folder")
+        raise AttributeError(name)
 
 
 class _ComparedId(str):
@@ -207,11 +226,13 @@ def watch() -> None:
     from plone.portlets.retriever import PlacelessPortletRetriever, PortletRetriever
     from Products.CMFPlone.CatalogTool import CatalogTool
     from Products.PlonePAS.tools.memberdata import MemberData
+    from Products.PlonePAS.tools.membership import MembershipTool
     from Products.PluggableAuthService.PluggableAuthService import PluggableAuthService
     from Products.ZCatalog.Catalog import Catalog
 
     around(PluggableAuthService, "validate")(_log_in)
     around(PluggableAuthService, "getUserById", "getUser")(_find_user)
+    around(MembershipTool, "getHomeFolder")(_find_home)
     around(CatalogTool, "_listAllowedRolesAndUsers")(_list_principals)
     around(Catalog, "search")(_search)
     for retriever in (PortletRetriever, PlacelessPortletRetriever):
@@ -235,6 +256,16 @@ def _find_user(find: Function, folder: Any, *args: Any, **options: Any) -> Any:
     if user and args and args[0] in (user._identity.user_id, user._identity.login):
         return user.__of__(folder)
     return find(folder, *args, **options)
+
+
+def _find_home(find: Function, tool: Any, *args: Any, **options: Any) -> Any:
+    """With any argument, it looks for somebody else's folder or checks a permission."""
+    if (user := current()) is None or any((*args, *options.values())):
+        return find(tool, *args, **options)
+    if not user._rights.has_home:
+        return None
+    user._is_named = True
+    return _Home(f"{tool.getMembersFolder().absolute_url()}/{user._identity.home}")
 
 
 def _member_id(member: Any) -> Any:

@@ -44,8 +44,9 @@ pub fn check(shared: &Shared, site: &Site, samples: &[Arc<SampledRequest>]) -> O
         site: Some(site.name().into()),
         seconds_lost: spent,
         evidence: vec![format!(
-            "{requests} requests of logged-in visitors, for {} URLs, took {percent:.0}% of the application's time.",
-            urls.len()
+            "{requests} requests of logged-in visitors, for {} URL{}, took {percent:.0}% of the application's time.",
+            urls.len(),
+            if urls.len() == 1 { "" } else { "s" }
         )],
         advice: advice.into(),
         toml: snippet::route(snippet::WHOLE_SITE, "cache.logged_in = \"shared\""),

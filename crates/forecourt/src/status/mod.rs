@@ -91,7 +91,8 @@ fn rows(report: &StatusReport) -> Vec<StatusRow> {
         ("Listening", format!("{}, with {}", urls(report), counted(report.connections, "open connection"))),
         ("Requests", requests(&report.requests)),
     ];
-    let mut reasons: Vec<_> = report.requests.reasons.iter().collect();
+    let mut reasons: Vec<_> =
+        report.requests.reasons.iter().filter(|(reason, _)| **reason != "new-session").collect();
     reasons.sort_by_key(|(_, count)| Reverse(**count));
     if !reasons.is_empty() {
         let top: Vec<_> = reasons.iter().take(6).map(|(reason, count)| format!("{count} {reason}")).collect();

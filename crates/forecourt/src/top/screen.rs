@@ -131,7 +131,7 @@ fn latency(figures: &TopFigures) -> ScreenLine {
 }
 
 fn reasons(figures: &TopFigures) -> ScreenLine {
-    let mut ranked: Vec<_> = figures.reasons.iter().collect();
+    let mut ranked: Vec<_> = figures.reasons.iter().filter(|(reason, _)| **reason != "new-session").collect();
     ranked.sort_by_key(|(_, count)| Reverse(**count));
     let line = ScreenLine::labelled("Not hits").with(Plain, if ranked.is_empty() { "none" } else { "" });
     ranked.into_iter().take(MAX_REASONS).fold(line, |line, (reason, count)| line.figure(count, reason))

@@ -198,7 +198,7 @@ impl Explainer<'_> {
     }
 
     fn add_exception(&mut self) -> Progress {
-        self.add("personal", "The class's copy is not for this visitor, who gets a copy of their own.", []);
+        self.add("personal", "The class's copy is not for this visitor.", []);
         Progress::Excepted
     }
 
