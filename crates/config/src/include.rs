@@ -189,7 +189,9 @@ fn files_named_by(entry: &str, folder: &Path) -> Result<Vec<PathBuf>, String> {
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let paths = glob::glob_with(&pattern.to_string_lossy(), options)
         .map_err(|error| format!("`{entry}` is not a valid pattern: {}", error.msg))?;
-    let paths = paths.filter(|path| !path.as_ref().is_ok_and(|path| path.is_dir()));
+    // A link to a removed customer's file must not keep the others from starting.
+    let is_no_file = |path: &PathBuf| path.is_dir() || path.try_exists().is_ok_and(|exists| !exists);
+    let paths = paths.filter(|path| !path.as_ref().is_ok_and(is_no_file));
     // One more than the limit is enough to tell that it has been passed. The main file may be among them.
     let paths: Result<Vec<_>, _> = paths.take(MAX_FILES + 2).collect();
     paths.map_err(|error| format!("cannot read the folder {}: {}", error.path().display(), error.error()))

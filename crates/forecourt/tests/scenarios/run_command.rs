@@ -157,6 +157,24 @@ fn check_starts_nothing_and_prints_a_file_that_means_the_same() {
 }
 
 #[test]
+fn check_warns_of_what_this_machine_lacks_and_passes_over_a_dead_link() {
+    let folder = Folder::empty();
+    folder.write("sites/a.toml", "[[site]]\nhosts = 'a'\npool = 'app'\naccess_log = '.'");
+    std::os::unix::fs::symlink("removed.toml", folder.path("sites/b.toml")).unwrap();
+    folder.configure(
+        "listen = 8000\ninclude = 'sites/*.toml'\naccess_log = 'off'\n[alerts]\ncommand = ['./tell.sh']\n\
+         [pool.app]\ncommand = ['sh', '{port}']\nuser = 'no-such-user'",
+    );
+    folder
+        .run("check")
+        .assert_exit(0)
+        .assert_complains("the pool `app` runs as `no-such-user`")
+        .assert_complains("is a folder: name a file")
+        .assert_complains("writes to the file")
+        .assert_complains("there is no program ./tell.sh");
+}
+
+#[test]
 fn check_warns_of_settings_that_do_not_do_what_they_seem_to() {
     let folder = Folder::empty();
     folder.write("public/a.txt", "");

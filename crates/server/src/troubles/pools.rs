@@ -72,7 +72,12 @@ fn availability(
     let is_down = |server: &&ServerStatus| matches!(&*server.state, "down" | "unreachable");
     if !servers.is_empty() && servers.iter().all(is_down) {
         let describe = |server: &&ServerStatus| {
-            format!("{}: {}", server.name, server.error.as_deref().unwrap_or("it takes no connections"))
+            let usual = if server.name.starts_with("https:") {
+                "it takes no connections, or its certificate is refused; the log says which"
+            } else {
+                "it takes no connections"
+            };
+            format!("{}: {}", server.name, server.error.as_deref().unwrap_or(usual))
         };
         return Availability::Down(servers.iter().map(describe).collect::<Vec<_>>().join("\n"));
     }
