@@ -104,7 +104,7 @@ def moved(line: str) -> str:
 
 
 @contextmanager
-def service(folder: Path, *, umask: str = "", options: str = "", mounts: str = "") -> Iterator[str]:
+def service(folder: Path, *, options: str = "", mounts: str = "") -> Iterator[str]:
     """Runs the unit's commands, and gives the site's address once PHP answers."""
     assert not settings("User") + settings("RestrictSUIDSGID") + settings("NoNewPrivileges")
     capabilities = (
@@ -114,7 +114,7 @@ def service(folder: Path, *, umask: str = "", options: str = "", mounts: str = "
     script = [
         *map(moved, settings("ExecStartPre")),
         mounts,
-        f"umask {umask or settings('UMask')[0]}",
+        f"umask {settings('UMask')[0]}",
     ]
     script.append(f"exec {limits} {moved(settings('ExecStart')[0])}")
     log = folder / "keeper.log"
@@ -162,11 +162,44 @@ def test_a_pool_under_its_own_user_uploads_and_sends_mail(folder: Path) -> None:
     assert "style.css" in as_root(folder, "cat log/shop/access.log")
 
 
+def test_only_php_under_its_own_user_makes_files_that_others_can_read(folder: Path) -> None:
+    with (folder / "forecourt.toml").open("a") as file:
+        file.write("[pool.queue]\nuser = 'daemon'\nprotocol = 'other'\n")
+        file.write("command = ['sleep', '600']\n")
+    with service(folder):
+        deadline = time.monotonic() + 60
+        while "queue-1 is ready" not in (folder / "keeper.log").read_text():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        status = json.loads(as_root(folder, "./forecourt status --json"))
+        masks = {}
+        for crew in status["crews"]:
+            about = Path(f"/proc/{crew['workers'][0]['pid']}/status").read_text()
+            masks[crew["pool"]] = re.findall(r"Umask:\s*(\d+)", about)
+        assert masks == {"shop": ["0022"], "queue": ["0027"]}
+
+
+@pytest.mark.parametrize("link", ["state/logs", "state/logs/forecourt.log"])
+def test_root_writes_no_log_through_a_link_of_an_earlier_worker(folder: Path, link: str) -> None:
+    target = folder / ("closed" if link == "state/logs" else "closed/file")
+    as_root(folder, f"mkdir closed; rm -rf {link}; ln -s {target} {link}; chown -h nobody {link}")
+    start = "./forecourt start && ./forecourt stop || true"
+    commands = [*map(moved, settings("ExecStartPre")), f"({start}) 2>&1"]
+    assert link in as_root(folder, "\n".join(commands))
+    assert as_root(folder, "ls closed") == ""
+
+
+def test_root_gives_away_no_file_behind_a_link_among_the_logs(folder: Path) -> None:
+    as_root(folder, "mkdir log closed; touch closed/access.log; ln -s ../closed log/shop")
+    as_root(folder, "chown -h nobody log/shop")
+    with service(folder):
+        assert as_root(folder, "stat -c %U closed/access.log") == "root\n"
+
+
 def test_the_doctor_names_the_settings_of_an_earlier_unit(folder: Path) -> None:
-    with service(folder, umask="0027", options="--no-new-privs") as address:
+    with service(folder, options="--no-new-privs") as address:
         assert get(address) == "not sent"
         found = findings(folder)
-        assert "the umask 0027" in found["wordpress-uploads"]
         assert "`NoNewPrivileges`" in found["wordpress-mail"]
     with service(folder, options=shlex.join([sys.executable, "-c", FORBID_SETGID])):
         assert "`RestrictSUIDSGID`" in findings(folder)["wordpress-uploads"]

@@ -138,7 +138,7 @@ impl PhpProcess {
                 "the pool {pool} has the umask {:04o}, so the server's user {} cannot read the files that plug-ins write",
                 self.umask, server.name
             );
-            (evidence, format!("Start Forecourt with the umask 0022, which is the unit's `UMask`. {RESTART}"))
+            (evidence, String::from("The running keeper is from before an upgrade. A new one gives PHP the umask 0022, so run `systemctl restart forecourt`."))
         })
     }
 

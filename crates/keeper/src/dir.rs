@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use forecourt_config::FollowedPath;
 use forecourt_control::{ClaimError, ControlError, Lock, Outline, StateDir, create_private_dir};
 use forecourt_runtime::{Log, unix};
 
@@ -215,6 +216,10 @@ fn create_own_dir(path: &Path, mode: u32) -> io::Result<()> {
     match fs::create_dir(path) {
         Ok(()) => fs::set_permissions(path, Permissions::from_mode(mode)).map_err(explain),
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(explain(error)),
+        // Root may have been given a link that a worker made, along with the rest of an earlier keeper's files.
+        Err(_) if rustix::process::geteuid().is_root() && !fs::symlink_metadata(path)?.is_dir() => Err(
+            explain(io::Error::other("it is not a real folder, and root follows no link here\nremove it")),
+        ),
         Err(_) if fs::symlink_metadata(path)?.uid() == rustix::process::geteuid().as_raw() => Ok(()),
         Err(_) => Err(explain(io::Error::other(
             "it belongs to another user\nstart Forecourt as the user who ran it before, or `chown -R` the state folder",
@@ -239,18 +244,36 @@ fn chown_tree(path: &Path, user: &UnixUser) -> io::Result<()> {
 }
 
 /// Creates a log file if need be, and gives it to the user. A link, or a device such as `/dev/stdout`, is left as it
-/// is.
+/// is. So is a log to which another user's link leads, since that user could have root give any file away.
 fn chown_log(path: &Path, user: &UnixUser) -> io::Result<()> {
     if fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         return Ok(());
     }
-    if let Some(dir) = path.parent().filter(|dir| !dir.exists()) {
-        // The server needs the directory too, to begin a new file after a rotation.
-        dir.parent().map(fs::create_dir_all).transpose()?;
-        fs::create_dir(dir)?;
-        lchown(dir, Some(user.id), Some(user.group))?;
-    }
+    let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    // The server needs a new directory too, to begin a new file after a rotation.
+    let Some(dir) = reach_dir(dir, Some(user))? else { return Ok(()) };
+    let path = dir.path().join(name);
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
     let file = File::options().append(true).create(true).mode(0o640).custom_flags(flags).open(path)?;
     if file.metadata()?.nlink() == 1 { fchown(&file, Some(user.id), None) } else { Ok(()) }
+}
+
+/// Finds a directory, or makes it for `owner`. It is `None` if a link on the way is not root's.
+fn reach_dir(path: &Path, owner: Option<&UnixUser>) -> io::Result<Option<FollowedPath>> {
+    let found = match (FollowedPath::new(path), path.parent().zip(path.file_name())) {
+        (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
+            let Some(parent) = reach_dir(parent, None)? else { return Ok(None) };
+            let new = parent.path().join(name);
+            fs::create_dir(&new)?;
+            let made =
+                File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(new)?;
+            match owner {
+                Some(user) => fchown(&made, Some(user.id), Some(user.group))?,
+                None => made.set_permissions(Permissions::from_mode(0o755))?,
+            }
+            FollowedPath::new(path)?
+        }
+        (found, _) => found?,
+    };
+    Ok(found.has_only_links_of(0).then_some(found))
 }

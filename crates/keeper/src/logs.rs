@@ -90,7 +90,9 @@ impl Write for LogSink {
 
 impl RotatingFile {
     fn open(path: &PathBuf) -> io::Result<File> {
-        File::options().append(true).create(true).mode(0o640).open(path)
+        // The folder may once have been a worker's to write to, so root follows no link in it.
+        let flags = if rustix::process::geteuid().is_root() { libc::O_NOFOLLOW } else { 0 };
+        File::options().append(true).create(true).mode(0o640).custom_flags(flags).open(path)
     }
 
     /// Appends lines, and rotates between two of them. A file that someone else has moved or removed is begun anew.

@@ -8,6 +8,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use rustix::process::Pid;
+use tokio::process::{Child, Command};
 
 /// From `<fcntl.h>`, where only GNU programs see it.
 const F_SETSIG: libc::c_int = 10;
@@ -24,6 +25,13 @@ impl KillGuard {
         arm(ends.0.as_fd(), group)?;
         arm(ends.1.as_fd(), group)?;
         Ok(Self { ends })
+    }
+
+    /// Starts a command in a process group of its own, and guards that group.
+    pub fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
+        let child = command.process_group(0).kill_on_drop(true).spawn()?;
+        let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
+        Ok((child, Self::new(leader)?))
     }
 
     /// Drops the guard without killing the group.

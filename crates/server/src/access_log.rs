@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::IpAddr;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -196,7 +196,7 @@ fn push_quoted(out: &mut Vec<u8>, parts: &[&[u8]]) {
 
 fn open(path: &Path) -> io::Result<File> {
     path.parent().map(std::fs::create_dir_all).transpose()?;
-    File::options().append(true).create(true).open(path)
+    File::options().append(true).create(true).mode(0o640).open(path)
 }
 
 impl LogFile {

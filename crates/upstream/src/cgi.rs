@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use forecourt_runtime::{Body, Fault, KillGuard, Piece, event_loop, within};
-use rustix::process::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, Command};
 use tokio::sync::{Semaphore, oneshot};
@@ -46,20 +45,10 @@ impl CgiRunner {
             .map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)));
         let mut command = Command::new(script);
         command.env_clear().env("PATH", PATH).envs(variables).current_dir(script.parent().unwrap_or(script));
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0)
-            .kill_on_drop(true);
-        let mut child = command
-            .spawn()
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // The script and whatever it starts are killed when the guard is dropped, and when the server crashes.
+        let (mut child, group) = KillGuard::spawn(&mut command)
             .map_err(|error| Error::Unreachable(name.clone(), explain(error, script).into()))?;
-        // The script and whatever it starts are killed when this is dropped, and when the server crashes.
-        let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound.into());
-        let group = leader
-            .and_then(KillGuard::new)
-            .map_err(|error| Error::Unreachable(name.clone(), error.into()))?;
         let stdout = child.stdout.take().expect("it was piped");
         let (verdict_sender, verdict) = oneshot::channel();
         let body = outgoing.body.unwrap_or_else(Body::empty);

@@ -8,8 +8,8 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use forecourt_config::{Endpoint, PoolPlan, Protocol, ServerAddress};
-use forecourt_runtime::{Fault, Reader, Socket, event_loop, server_name};
-use tokio::net::{TcpStream, UnixStream};
+use forecourt_runtime::{Fault, Reader, Socket, event_loop, server_name, unix};
+use tokio::net::TcpStream;
 use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::{TlsConnector, TlsStream};
 
@@ -102,7 +102,7 @@ pub(crate) async fn open(
             }
         }
         Endpoint::Unix(path) => loop {
-            match UnixStream::connect(path).await {
+            match unix::connect_to_origin(path).await {
                 // The backlog is full. TCP would wait by itself, but a Unix socket has to be tried again.
                 Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
                     tokio::time::sleep(Duration::from_millis(5)).await;

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -44,6 +45,7 @@ pub struct SiteChecker<'a> {
     trusted_proxies: Vec<String>,
     /// The error pages by path, so that each is read once however many sites name it.
     error_pages: HashMap<PathBuf, Arc<ErrorPage>>,
+    state_dir: PathBuf,
     layout: &'a Layout<'a>,
     /// The top-level `access_log` and `access_log_format`.
     access_log: Option<AccessLogPlan>,
@@ -66,6 +68,7 @@ impl<'a> SiteChecker<'a> {
             applications: applications.collect(),
             trusted_proxies: file.trusted_proxies.iter().map(ToString::to_string).collect(),
             error_pages: HashMap::default(),
+            state_dir: folder.join(&file.state_dir),
             pools,
             cgi,
             password_files,
@@ -358,7 +361,7 @@ impl<'a> SiteChecker<'a> {
             if let Some(page) = self.error_pages.get(&path) {
                 return Ok((statuses.clone(), page.clone()));
             }
-            let page = read_error_page(&path).map_err(|error| {
+            let page = read_error_page(&path, &self.state_dir).map_err(|error| {
                 Problem::at(pages.span(), format!("cannot use {} as an error page: {error}", path.display()))
             })?;
             Ok((statuses.clone(), self.error_pages.entry(path).or_insert(Arc::new(page)).clone()))
@@ -374,8 +377,23 @@ fn own_cookies(pools: &[PoolPlan]) -> Names {
     Names(names.into_iter().filter_map(|name| name.parse().ok()).collect())
 }
 
-fn read_error_page(path: &Path) -> std::io::Result<ErrorPage> {
-    let content = crate::read_limited(path, MAX_ERROR_PAGE.0)?;
+/// Reads a page, unless it is a link by which the owner of its folder could publish somebody else's file.
+fn read_error_page(path: &Path, state_dir: &Path) -> std::io::Result<ErrorPage> {
+    // A link among the folders cannot change the file's name, and so cannot choose a secret.
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(std::io::ErrorKind::IsADirectory)?;
+    let named = Path::new(".").join(folder).canonicalize()?.join(name);
+    let found = crate::FollowedPath::new(&named)?;
+    if !found.has_only_links_of(found.target.metadata()?.uid()) {
+        return Err(std::io::Error::other("it is a symbolic link to a file of another user"));
+    }
+    let real = found.path().read_link()?;
+    if real != named
+        && !path.starts_with(state_dir)
+        && state_dir.canonicalize().is_ok_and(|state| real.starts_with(state))
+    {
+        return Err(std::io::Error::other("it is a symbolic link into `state_dir`"));
+    }
+    let content = crate::read_limited(&found.path(), MAX_ERROR_PAGE.0)?;
     let media_type = match path.extension().and_then(|extension| extension.to_str()) {
         Some("json") => "application/json",
         Some("txt") => "text/plain; charset=utf-8",

@@ -113,3 +113,69 @@ fn the_state_folder_is_withheld_even_as_a_root() {
     site.get("/open/a.txt").assert_body("open");
     assert_withheld(&site, &["/note.txt"]);
 }
+
+#[test]
+fn no_root_leads_into_the_state_folder_by_a_link_or_among_our_own_files() {
+    let files = &[("var/certificates/own/a.txt", "key"), ("var/www/a.txt", "open"), ("var/other/a.txt", "s")];
+    let settings = "root = 'var/www'\nfollow_symlinks = true\n\
+                    [[site.route]]\npath = '/named/'\nalias = 'var/certificates/own'\n\
+                    [[site.route]]\npath = '/linked/'\nalias = 'current'";
+    let site = Scenario::without_pool(settings, &[files.as_slice(), &[("current/a.txt", "")]].concat());
+    std::fs::remove_dir_all(site.folder().join("current")).unwrap();
+    site.link("current", "var/other");
+    site.link("var/www/key.txt", "../certificates/own/a.txt");
+    site.get("/a.txt").assert_body("open");
+    assert_withheld(&site, &["/named/a.txt", "/linked/a.txt", "/key.txt"]);
+}
+
+#[test]
+fn an_error_page_cannot_be_a_link_to_a_secret() {
+    let folder = Folder::empty();
+    folder.configure(
+        "listen = '127.0.0.1:0'\n[[site]]\nhosts = '*'\nroot = '.'\nerror_page = { 404 = 'e.html' }",
+    );
+    let link_to = |target: &str| {
+        folder.write(target, "text");
+        let _ = std::fs::remove_file(folder.path("e.html"));
+        std::os::unix::fs::symlink(target, folder.path("e.html")).unwrap();
+    };
+    link_to("var/certificates/key.pem");
+    folder.run("check").assert_exit(2).assert_complains("a symbolic link into `state_dir`");
+    link_to("other.html");
+    folder.run("check").assert_exit(0);
+    if rustix::process::geteuid().is_root() {
+        std::os::unix::fs::lchown(folder.path("e.html"), Some(1), None).unwrap();
+        folder.run("check").assert_exit(2).assert_complains("a file of another user");
+    }
+}
+
+#[test]
+fn a_link_among_a_wikis_uploads_does_not_lead_out_of_it() {
+    let files = &[("public/images/a.txt", "upload"), ("shared.txt", "shared")];
+    let site = Scenario::with_files("root = 'public'\nprofile = 'mediawiki'", files);
+    site.link("public/shared.txt", "../shared.txt");
+    site.link("public/images/out.txt", "../../shared.txt");
+    site.get("/shared.txt").assert_body("shared");
+    site.get("/images/a.txt").assert_body("upload");
+    site.fetch("/images/out.txt", crate::harness::answer(404, "")).assert_status(404);
+}
+
+#[test]
+fn a_workers_socket_that_has_become_a_link_is_not_followed() {
+    let folder = Folder::empty();
+    let neighbour = std::os::unix::net::UnixListener::bind(folder.path("2.sock")).unwrap();
+    neighbour.set_nonblocking(true).unwrap();
+    let own = folder.path("1.sock");
+    std::os::unix::fs::symlink("2.sock", &own).unwrap();
+    std::os::unix::fs::lchown(&own, rustix::process::geteuid().is_root().then_some(1), None).unwrap();
+    folder.write("public/index.php", "");
+    folder.configure(format!(
+        "listen = '127.0.0.1:0'\n[pool.shop]\nservers = ['fastcgi+unix:{}']\n\
+         [[site]]\nhosts = '*'\nroot = 'public'\npool = 'shop'",
+        own.display()
+    ));
+    let server = folder.serve("run");
+    assert!(matches!(server.get("/").head.status.0, 502 | 503));
+    server.wait_for_log("replaced by a symbolic link");
+    assert!(neighbour.accept().is_err());
+}

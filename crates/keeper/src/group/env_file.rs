@@ -8,11 +8,13 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use encoding_rs::Encoding;
-use forecourt_config::decode_text;
+use forecourt_config::{FollowedPath, decode_text};
+
+use crate::UnixUser;
 
 /// The size limit of the file. Linux passes no variable that is longer than this.
 const MAX_SIZE: u64 = 128 << 10;
@@ -21,13 +23,25 @@ const MAX_SIZE: u64 = 128 << 10;
 pub type EnvVars = BTreeMap<String, OsString>;
 
 /// Reads the variables of an `env_file`. An error names the file, and keeps the kind of the I/O error that caused it.
-pub fn read_env_file(path: &Path) -> io::Result<EnvVars> {
+/// `user` is the pool's.
+pub fn read_env_file(path: &Path, user: Option<&str>) -> io::Result<EnvVars> {
     let read = || {
-        // Opening a named pipe would otherwise block.
-        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-        if !file.metadata()?.is_file() {
+        let found = FollowedPath::new(path)?;
+        let about = found.target.metadata()?;
+        if !about.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
+        // Root can read any pool's secrets, and must not be led to give them to another.
+        if rustix::process::geteuid().is_root() {
+            if !found.has_only_links_of(0) {
+                return Err(io::Error::other("a symbolic link on the way to it does not belong to root"));
+            }
+            let user = user.and_then(|name| UnixUser::named(name).ok());
+            if about.uid() != 0 && user.is_none_or(|user| user.id != about.uid()) {
+                return Err(io::Error::other("it belongs neither to root nor to the pool's user"));
+            }
+        }
+        let file = File::open(found.path())?;
         let mut bytes = Vec::new();
         if file.take(MAX_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_SIZE {
             return Err(io::Error::other(format!("it is larger than {} kB", MAX_SIZE >> 10)));

@@ -145,6 +145,12 @@ impl Spawner {
         format!("{}-{number}", self.spec().name)
     }
 
+    /// Whether the server, as another user, serves what the workers write. PHP writes its uploads under `root`.
+    fn shares_files(&self) -> bool {
+        let users = self.user.as_ref().zip(self.server_user.as_ref());
+        self.spec().php_children().is_some() && users.is_some_and(|(own, server)| own.id != server.id)
+    }
+
     async fn fork(
         &self,
         keeper: &Keeper,
@@ -191,6 +197,7 @@ impl Spawner {
             user: self.user.as_ref().map(|user| user.name.clone()),
             input: input.as_ref().map_or(StdinKind::Nothing, |(kind, _)| *kind),
             ourselves: keeper.setup().program.path(),
+            shares_files: self.shares_files(),
         };
         let mut command = launcher.command();
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| launch.inherits(name.as_bytes())));
@@ -204,14 +211,19 @@ impl Spawner {
             .env("FORECOURT_CONTROL", keeper.dir.path().join(CONTROL_SOCKET))
             // Without this, Python's last output before a crash would stay in a buffer.
             .env("PYTHONUNBUFFERED", "1")
-            .envs(&self.secrets)
-            .envs(launch.env.iter().map(|(name, value)| (name, fill(value))));
+            .envs(self.secrets.iter().map(|(name, value)| (Launcher::held_back(name), value)))
+            .envs(launch.env.iter().map(|(name, value)| (Launcher::held_back(name), fill(value))));
         Child::spawn(command, output, &keeper.reaper)
     }
 }
 
 fn secrets_of(spec: &WorkerGroup) -> Result<EnvVars> {
-    let secrets = spec.launch.env_file.as_deref().map(read_env_file).transpose();
+    let secrets = spec
+        .launch
+        .env_file
+        .as_deref()
+        .map(|path| read_env_file(path, spec.launch.user.as_deref()))
+        .transpose();
     secrets.map(Option::unwrap_or_default).map_err(ControlError::usage)
 }
 

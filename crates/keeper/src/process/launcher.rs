@@ -4,9 +4,11 @@
 //! This is not done between a fork and an exec, where almost nothing is safe. An error here also shows in the
 //! worker's output.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -19,6 +21,9 @@ use super::UnixUser;
 
 /// The descriptor at which systemd's convention puts the first inherited socket.
 pub const INHERITED: i32 = 3;
+/// The launcher starts as root, where a variable such as `LD_PRELOAD` would run a pool's code. So it gets the pool's
+/// variables with this before their names, and gives only the worker the real ones.
+const HELD_BACK: &str = "FORECOURT_FOR_WORKER_";
 
 /// The instructions for `forecourt launch`, which gets them as JSON in its one argument.
 #[derive(Deserialize, Serialize)]
@@ -29,6 +34,8 @@ pub struct Launcher {
     pub(crate) input: StdinKind,
     /// The Forecourt program that the server runs, for a command that names Forecourt itself.
     pub(crate) ourselves: PathBuf,
+    /// Whether other users must be able to read the files that the worker makes.
+    pub(crate) shares_files: bool,
 }
 
 /// What the launcher gets as its standard input, and moves to [`INHERITED`].
@@ -51,6 +58,11 @@ impl Launcher {
         command
     }
 
+    /// The name under which the launcher is given a variable that is meant for the worker alone.
+    pub(crate) fn held_back(name: &str) -> OsString {
+        format!("{HELD_BACK}{name}").into()
+    }
+
     /// Follows the instructions, and turns this process into the worker. It returns only if that fails.
     pub fn exec(instructions: &str) -> io::Error {
         let run = || serde_json::from_str::<Self>(instructions)?.turn_into_worker();
@@ -70,6 +82,14 @@ impl Launcher {
         let program = ourselves.as_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
         let mut command = Command::new(program.as_ref().unwrap_or(name));
         command.arg0(if ourselves.is_some() { "forecourt" } else { name }).args(arguments);
+        for (held, value) in std::env::vars_os() {
+            if let Some(name) = held.as_bytes().strip_prefix(HELD_BACK.as_bytes()) {
+                command.env_remove(&held).env(OsStr::from_bytes(name), value);
+            }
+        }
+        if self.shares_files {
+            rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+        }
         if matches!(self.input, StdinKind::Listener | StdinKind::FastCgiListener) {
             command.env("LISTEN_FDS", "1").env("LISTEN_PID", std::process::id().to_string());
         }

@@ -7,7 +7,6 @@ use forecourt_config::Alerts;
 use forecourt_runtime::{KillGuard, event_loop, http_client, server_name};
 use forecourt_wire::url::{Scheme, Url};
 use forecourt_wire::{Method, Request, name};
-use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -82,11 +81,9 @@ async fn run(words: &[String], settings: &Alerts, message: &AlertMessage) -> Res
     }
     command.env("FORECOURT_ALERT_TEXT", message.text()).args(&words[1..]).current_dir(&settings.dir);
     // Its standard error is ours, and so goes to the log.
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).kill_on_drop(true).spawn()?;
-    let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or("it has no process")?;
-    // On a timeout, this kills whatever the command has started.
-    let group = KillGuard::new(leader)?;
+    command.stdin(Stdio::piped()).stdout(Stdio::null());
+    // On a timeout, the guard kills whatever the command has started.
+    let (mut child, group) = KillGuard::spawn(&mut command)?;
     if let Some(mut input) = child.stdin.take() {
         // A command need not read its input.
         let _ = input.write_all(format!("{json}\n").as_bytes()).await;

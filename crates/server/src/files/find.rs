@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use forecourt_config::{DocumentRoot, FileRules};
+use forecourt_control::StateDir;
 use forecourt_wire::Coding;
 
 use super::{ListedFolder, StaticFile};
@@ -18,6 +19,8 @@ const SCRIPTS: [&str; 10] = ["php", "php3", "php4", "php5", "php7", "php8", "php
 /// Polish.
 const SCRIPT_ENDINGS: [&str; 4] = ["cgi", "pl", "inc", "wsgi"];
 const BACKUPS: [&str; 9] = ["", "bak", "old", "orig", "save", "swp", "gz", "br", "zst"];
+/// The folders of `state_dir` that are Forecourt's own, besides [`StateDir::CONTENTS`].
+const KEEPERS_FOLDERS: [&str; 3] = ["logs", "nodes", "run"];
 
 /// What a URL path leads to under a `root`.
 pub enum FileMatch {
@@ -239,17 +242,26 @@ impl<'a> Finder<'a> {
             found => found?,
         };
         let real = file.strip_prefix(&root).ok().map(|real| real.as_os_str().as_bytes());
-        // A root may be one of the folders in `state_dir`, but not that folder itself.
-        let holds_root = |private: &PathBuf| root.starts_with(private) && root != *private;
+        let is_open = |private: &Path| real.is_some() && self.is_put_inside(private, &root);
         let is_private = self
             .private
             .iter()
-            .any(|private| (file.starts_with(private) && !holds_root(private)) || is_copy_of(&file, private));
+            .any(|private| (file.starts_with(private) && !is_open(private)) || is_copy_of(&file, private));
         if is_private || real.map_or(!self.follow_symlinks, is_hidden) {
             return Ok(None);
         }
         let real_name = self.url_path(real.unwrap_or(relative));
         Ok(Some(FsEntry { root, file, metadata, real_name }))
+    }
+
+    /// Whether the settings themselves put the root into a private folder such as `state_dir`. A root that only a link
+    /// leads there does not count, nor does one among Forecourt's own files.
+    fn is_put_inside(&self, private: &Path, real_root: &Path) -> bool {
+        let is_ours =
+            |name: &OsStr| StateDir::CONTENTS.iter().chain(&KEEPERS_FOLDERS).any(|own| name == *own);
+        let top = real_root.strip_prefix(private).ok().and_then(|inner| inner.iter().next());
+        let is_private = |folder: &Path| fs::canonicalize(folder).is_ok_and(|real| real == private);
+        top.is_some_and(|top| !is_ours(top)) && self.root.folder.ancestors().skip(1).any(is_private)
     }
 }
 

@@ -8,7 +8,6 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use forecourt_runtime::{KillGuard, Log};
-use rustix::process::Pid;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
@@ -78,19 +77,15 @@ impl DnsHook {
     /// Runs the command. If that fails, it returns the exit status with the command's last words.
     async fn failure_of(&self, action: &str, record: &TxtRecord) -> io::Result<Option<String>> {
         let is_path = self.program.contains('/');
-        let mut child =
+        let (mut child, group) = KillGuard::spawn(
             Command::new(if is_path { self.folder.join(&self.program) } else { (&self.program).into() })
                 .args(&self.arguments)
                 .args([action, &record.name, &record.value])
                 .current_dir(&self.folder)
                 .stdin(Stdio::null())
                 .stdout(Stdio::null())
-                .stderr(Stdio::piped())
-                .process_group(0)
-                .kill_on_drop(true)
-                .spawn()?;
-        let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
-        let group = KillGuard::new(leader)?;
+                .stderr(Stdio::piped()),
+        )?;
         let mut stderr = child.stderr.take().expect("it was piped");
         let last_words = async {
             let mut tail = Vec::new();

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::edit;
 use super::site::{GUNICORN, Site, folder};
-use crate::harness::{Folder, PROGRAM, get};
+use crate::harness::{Folder, PROGRAM, get, wait_until};
 
 /// The keeper has a secret in its own environment.
 fn start(folder: Folder) -> Site {
@@ -91,4 +91,37 @@ fn php_as_init_wordpress_sets_it_up_can_read_neither_keys_nor_the_cache() {
     site.folder.run("reload").assert_exit(0);
     site.get("/?again").assert_body(format!("hush{page}"));
     site.folder.run("stop").assert_exit(0);
+}
+
+#[test]
+fn a_pools_variables_act_on_the_worker_and_not_on_its_launcher() {
+    let folder = Folder::empty();
+    // The loader complains of a missing library once for each program that starts with the variable.
+    folder.write("app.env", "LD_PRELOAD=/missing/from-file.so");
+    folder.configure(
+        "listen = '127.0.0.1:0'\n[pool.app]\nprotocol = 'other'\nenv_file = 'app.env'\n\
+         command = ['/bin/sh', '-c', 'echo started with $LD_PRELOAD >&2; unset LD_PRELOAD; exec sleep 600']\n\
+         [[site]]\nhosts = '*'\nrespond = { status = 404 }",
+    );
+    let _keeper = folder.serve("run");
+    let log = || fs::read_to_string(folder.path("var/logs/pool-app.log")).unwrap_or_default();
+    wait_until("the worker has started", || log().contains("started with /missing/from-file.so"));
+    assert_eq!(log().matches("from LD_PRELOAD").count(), 1, "{}", log());
+}
+
+#[test]
+fn root_reads_no_env_file_of_another_user_or_behind_their_link() {
+    let folder = folder(&format!("{GUNICORN}\nuser = 'nobody'\nenv_file = 'app.env'"));
+    folder.write("blog.env", "PASSWORD=hush");
+    std::os::unix::fs::symlink("blog.env", folder.path("app.env")).unwrap();
+    folder.run("check").assert_exit(0);
+    if rustix::process::geteuid().is_root() {
+        let give = |name, user| std::os::unix::fs::lchown(folder.path(name), Some(user), None).unwrap();
+        give("blog.env", 1);
+        folder.run("check").assert_exit(2).assert_complains("neither to root nor to the pool's user");
+        give("blog.env", 65534);
+        folder.run("check").assert_exit(0);
+        give("app.env", 65534);
+        folder.run("check").assert_exit(2).assert_complains("does not belong to root");
+    }
 }
