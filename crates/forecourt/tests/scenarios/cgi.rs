@@ -155,3 +155,16 @@ fn only_the_scripts_in_the_folder_run() {
         site.get(&*format!("/cgi-bin/{name}")).assert_status(404);
     }
 }
+
+#[test]
+fn an_internal_script_is_not_reached_with_more_path_after_its_name() {
+    let routes = "[[site.route]]\npath = '/cgi-bin/'\ncgi = { dir = 'bin' }\n\
+                  [[site.route]]\npattern = '^/cgi-bin/run$'\ninternal = true\n\
+                  [[site.route]]\npath = '/open'\nrewrite = '/cgi-bin/run/x'";
+    let site = Scenario::without_pool(routes, &[("bin/plain", &format!("#!/bin/sh\n{HEAD}; printf ran\n"))]);
+    install(&site, "bin/plain", "bin/run");
+    for target in ["/cgi-bin/run", "/cgi-bin/run/", "/cgi-bin/run/x"] {
+        site.get(target).assert_status(404).assert_reason("internal");
+    }
+    site.get("/open").assert_body("ran");
+}

@@ -183,10 +183,14 @@ fn route_or_hide<'a>(
                 responder = Responder::Fixed(status, body.clone());
             } else {
                 let mut is_internal = false;
+                let is_named_by_client = !is_rewritten
+                    && matches!(&**found, FileMatch::Script(script) if !script.path_info.is_empty());
                 for name in found.names().filter(|name| *name != &*routed.path) {
                     file_guards.extend(site.guards_of(name, &input, is_rewritten).cloned());
-                    // The site's own `index` and `fallback` may lead into an internal route, but a link may not.
-                    is_internal |= found.name() != Some(name) && site.is_internal(name, &input);
+                    // The site's own `index` and `fallback` may lead into an internal route, but a link may not. Nor
+                    // may a path that goes on after a script's name.
+                    is_internal |=
+                        (is_named_by_client || found.name() != Some(name)) && site.is_internal(name, &input);
                 }
                 if is_internal && hides_internal && !routed.rules.is_internal {
                     responder = Responder::Internal;
