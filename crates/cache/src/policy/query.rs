@@ -154,7 +154,7 @@ impl<'a> Query<'a> {
         {
             return None;
         }
-        let key = Cow::Owned(Key::new(scheme, request.authority(), &request.target, &policy.ignore_query));
+        let key = Cow::Owned(Key::under(policy, scheme, request.authority(), &request.target));
         let directives = headers
             .has(name::CACHE_CONTROL)
             .then(|| Directives { max_stale: None, ..directives(headers, policy.obey_requests, may_purge) });

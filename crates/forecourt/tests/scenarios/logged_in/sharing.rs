@@ -290,3 +290,13 @@ fn a_hand_over_is_not_kept_for_a_class() {
         site.converse(person.get("/buy"), [(Some("page"), paid)]).assert_body("file");
     }
 }
+
+#[test]
+fn a_purge_reaches_a_logged_in_copy_whatever_the_order_of_its_query() {
+    let site = intranet("cache.sort_query = true");
+    site.log_in(&[ANN]);
+    site.converse(ANN.get("/a?y=2&x=1"), [(Some("page"), ANN.class_page("first"))]);
+    site.get(ANN.get("/a?x=1&y=2")).assert_hit().assert_body("first");
+    site.get(ask("PURGE", "/a?y=2&x=1")).assert_status(200);
+    site.converse(ANN.get("/a?y=2&x=1"), [(Some("page"), ANN.class_page("second"))]).assert_body("second");
+}
