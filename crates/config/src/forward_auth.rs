@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use forecourt_wire::url::Url;
-use forecourt_wire::{Name, name};
+use forecourt_wire::{Name, name, syntax};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -130,13 +130,10 @@ impl IdentityHeaders {
     }
 }
 
-/// Whether a header's name fits a pattern. All punctuation counts as a hyphen, because PHP and WSGI cannot tell
-/// `Remote_User` from `Remote-User`.
+/// Whether an application may take a header's name for one that fits a pattern.
 fn covers(pattern: &str, name: &[u8]) -> bool {
-    let plain = |byte: &u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
-    let (start, fits) = match pattern.strip_suffix('*') {
-        Some(start) => (start, name.len() >= start.len()),
-        None => (pattern, name.len() == pattern.len()),
-    };
-    fits && start.as_bytes().iter().zip(name).all(|(ours, theirs)| plain(ours) == plain(theirs))
+    match pattern.strip_suffix('*') {
+        Some(start) => syntax::name_starts_like(name, start),
+        None => name.len() == pattern.len() && syntax::name_starts_like(name, pattern),
+    }
 }

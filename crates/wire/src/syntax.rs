@@ -84,6 +84,15 @@ pub fn starts_with_ignore_case(text: &[u8], prefix: &str) -> bool {
     text.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
 }
 
+/// Whether an application may read a header's name as starting with this prefix. Case is ignored and all punctuation counts
+/// as a hyphen, because PHP and WSGI cannot tell `Remote_User` or `Remote.User` from `Remote-User`.
+#[inline]
+pub fn name_starts_like(name: &[u8], prefix: &str) -> bool {
+    let plain = |byte: u8| if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b'-' };
+    name.len() >= prefix.len()
+        && name.iter().zip(prefix.bytes()).all(|(theirs, ours)| plain(*theirs) == plain(ours))
+}
+
 /// Turns a client's bytes into text that is safe to print. It can neither control a terminal nor change the
 /// direction of the text after it.
 pub fn printable(bytes: &[u8]) -> std::borrow::Cow<'_, str> {

@@ -55,8 +55,9 @@ impl ClientInfo {
     }
 
     pub(super) fn may_pass(&self, name: &[u8]) -> bool {
-        // No proxy spells its own fields with an underscore.
-        let is_peers_word = || self.peer.is_trusted && !name.contains(&b'_');
+        // No proxy spells its own fields with other punctuation than hyphens.
+        let is_peers_word =
+            || self.peer.is_trusted && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'-');
         let is_about_sessions = matches!(name, [b'F' | b'f', ..]) && is_among(&ABOUT_SESSIONS, name);
         !is_about_sessions
             && !is_among(&NEVER_PASSED, name)
@@ -130,13 +131,11 @@ pub fn forecourt_hops(headers: &Headers) -> usize {
     headers.list(name::VIA).filter(|hop| hop.ends_with(VIA_NAME.as_bytes())).count()
 }
 
-/// Whether `name` is one of `names`. An underscore counts as a hyphen, because PHP and WSGI read it as one.
+/// Whether an application may take `name` for one of `names`.
 fn is_among(names: &[&str], name: &[u8]) -> bool {
-    let same =
-        |(theirs, ours): (&u8, u8)| theirs.to_ascii_lowercase() == ours || (*theirs, ours) == (b'_', b'-');
     names.iter().any(|known| {
         let fits = name.len() == known.len() || (*known == "x-forwarded" && name.len() > known.len());
-        fits && name.iter().zip(known.bytes()).all(same)
+        fits && syntax::name_starts_like(name, known)
     })
 }
 

@@ -153,9 +153,7 @@ fn question_about(request: &Request, service: &ForwardAuth, access: &ServiceAcce
     let mut question = Request { method: Method::Get, target: service.url.target.clone(), ..request.clone() };
     access.client.remove_unsafe_headers(&mut question, false);
     question.headers.retain(|name, _| {
-        let hyphenated: Vec<_> =
-            name.as_bytes().iter().map(|byte| if *byte == b'_' { b'-' } else { *byte }).collect();
-        !NOT_SENT.iter().any(|start| syntax::starts_with_ignore_case(&hyphenated, start))
+        !NOT_SENT.iter().any(|start| syntax::name_starts_like(name.as_bytes(), start))
             && !access.site.identity_headers.contains(name)
     });
     question.headers.set(name::HOST, &service.url.authority);
