@@ -60,7 +60,8 @@ pub struct Site {
     pub id: usize,
     /// The headers that no client may send here, because a `forward_auth` sets them.
     pub identity_headers: IdentityHeaders,
-    has_internal_route: bool,
+    /// Whether any of its routes is `internal`.
+    pub has_internal_route: bool,
     own: SiteSettings,
     layer: Layer,
     rules: Arc<Rules>,

@@ -2,7 +2,7 @@
 
 use forecourt_wire::http1::Framing;
 
-use crate::harness::{Answer, Origin, Scenario, answer, ask, get, ok};
+use crate::harness::{Answer, Origin, Scenario, Setup, answer, ask, get, ok};
 
 const SITE: &str = "root = 'public'\n[[site.route]]\npath = '/protected/'\nalias = 'paid'\ninternal = true\n";
 const FILES: &[(&str, &str)] = &[
@@ -203,4 +203,29 @@ fn the_wordpress_profile_lets_woocommerce_hand_its_downloads_over() {
     let site = Scenario::with_files(settings, &[(&format!("public{target}"), "paid")]);
     site.get(target).assert_status(404);
     site.fetch("/?download_file=7", accel(target)).assert_body("paid");
+}
+
+#[test]
+fn a_hand_over_is_left_to_a_trusted_proxy_unless_the_site_has_an_internal_route() {
+    let trusting = || Setup::top("trusted_proxies = ['127.0.0.1']\nproxy_protocol = false");
+    let site = Scenario::with(trusting());
+    for name in ["X-Accel-Redirect", "X-Sendfile"] {
+        let reply = site.fetch("/buy", answer(404, "own").header(name, "/protected/a.zip"));
+        reply.assert_status(404).assert_header(name, "/protected/a.zip").assert_body("own");
+    }
+    let own = Scenario::with(trusting().with_site(SITE).with_files(FILES));
+    own.fetch("/buy", accel("/protected/a.zip")).assert_body("0123456789");
+    Scenario::start("").fetch("/buy", accel("/protected/a.zip")).assert_status(502);
+}
+
+#[test]
+fn the_service_that_guards_an_internal_route_renews_its_cookie_and_gets_no_forged_header() {
+    let service = Origin::start();
+    let site = shop(&format!("forward_auth = '{}/check'", service.url()));
+    let pending = site.send(get("/buy").header("X.Forwarded.Uri", "/open"));
+    site.origin.next().reply(accel("/protected/a.zip"));
+    let question = service.next();
+    assert_eq!(question.header("X.Forwarded.Uri"), None);
+    question.reply(ok("").header("Set-Cookie", "session=new"));
+    pending.reply().assert_body("0123456789").assert_header("Set-Cookie", "session=new");
 }

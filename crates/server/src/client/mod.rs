@@ -94,6 +94,11 @@ impl ClientInfo {
         !self.is_internal && !self.is_fragment
     }
 
+    /// Whether the response goes straight to a trusted proxy.
+    pub fn is_behind_trusted_proxy(&self) -> bool {
+        self.is_direct() && self.peer.is_trusted
+    }
+
     pub fn for_fragment(self) -> Self {
         Self { is_fragment: true, ..self }
     }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use forecourt_cache::Reason;
 use forecourt_cache::policy::tags;
 use forecourt_config::DocumentRoot;
+use forecourt_runtime::event_loop;
 use forecourt_wire::{Headers, Method, Name, Request, hand_over, name, syntax, url};
 
 use super::resolve::{self, Responder, Route};
@@ -34,11 +35,19 @@ const ABOUT_OWN_BODY: [Name; 13] = [
     Name::new("Repr-Digest"),
 ];
 
+/// Whether a response asks for a hand-over that we are to follow. On a site without an `internal` route, it is meant for
+/// the trusted proxy in front of us, if there is one.
+#[inline]
+pub fn is_for_us(task: &Task, response: &Headers) -> bool {
+    hand_over::is_asked_in(response)
+        && (task.site.has_internal_route || !task.client.is_behind_trusted_proxy())
+}
+
 /// The finished response for the client, in the place of the origin's.
 pub async fn follow(task: &Task<'_>, asking: Response) -> Response {
     let Task { pipeline, client, .. } = *task;
     let Response { head: mut asked, cache_status, .. } = asking;
-    let Some((mut request, route)) = find(task, &asked.headers) else {
+    let Some((mut request, route)) = find(task, &asked.headers).await else {
         let (name, value) = asked.headers.iter().find(|(name, _)| hand_over::FIELDS.contains(name)).unzip();
         let [name, value] =
             [name.map(Name::as_bytes), value].map(|text| syntax::printable(text.unwrap_or_default()));
@@ -61,13 +70,19 @@ pub async fn follow(task: &Task<'_>, asking: Response) -> Response {
     let (mut guards, passed) = (route.guards_for(client), task.route.guards());
     guards.retain(|guard| !passed.iter().any(|other| std::ptr::eq(*other, *guard)));
     let verdict = task.shared().resources.guards.check(&guards, &request, client.address, &task.site.hosts);
-    if let Err(denial) = pipeline.finish_guards(verdict, &request, client, &route).await {
-        return pipeline.deny(&request, client, &route, denial);
-    }
+    let proof = match pipeline.finish_guards(verdict, &request, client, &route).await {
+        Ok(proof) => proof,
+        Err(denial) => return pipeline.deny(&request, client, &route, denial),
+    };
     if matches!(route.responder, Responder::Mount(..)) {
         action::clean(&mut request, client, &route);
-    } else if task.proof.hidden_password().is_some() {
-        request.headers.remove(name::AUTHORIZATION);
+    } else {
+        if task.proof.hidden_password().is_some() {
+            request.headers.remove(name::AUTHORIZATION);
+        }
+        if let Some(identity) = proof.identity() {
+            identity.add_to(&mut request.headers);
+        }
     }
 
     let inner = Task { request: &request, route: &route, rules: &route.rules, ..*task };
@@ -88,6 +103,9 @@ pub async fn follow(task: &Task<'_>, asking: Response) -> Response {
     let headers = &mut response.head.headers;
     add_origins_headers(headers, &mut asked.headers);
     finish::edit_head(&inner, status, &response.cache_status, true, headers);
+    if let Some(identity) = proof.identity() {
+        identity.add_cookies(headers);
+    }
     // Browsers know only the URL that they have asked for.
     if let Some(allowed) = &task.rules.cors {
         cors::allow(allowed, task.request, headers);
@@ -96,7 +114,7 @@ pub async fn follow(task: &Task<'_>, asking: Response) -> Response {
 }
 
 /// The request for what the origin has named, and its route. It is `None` if that may not be handed over.
-fn find<'a>(task: &Task<'a>, asked: &Headers) -> Option<(Request, Route<'a>)> {
+async fn find<'a>(task: &Task<'a>, asked: &Headers) -> Option<(Request, Route<'a>)> {
     let routed = |target: String| {
         let request = request_for(task, target);
         let route = resolve::hand_over_route(task.pipeline, task.site, &request, task.client).ok()?;
@@ -116,15 +134,25 @@ fn find<'a>(task: &Task<'a>, asked: &Headers) -> Option<(Request, Route<'a>)> {
     }
     let value = hand_over::FIELDS.iter().find_map(|name| asked.get(*name))?;
     let files = [value, &url::percent_decode(value)].map(|name| file_on_disk(task, name));
-    let mut places = files.iter().flat_map(|file| task.site.roots().map(move |root| (file, root)));
-    places.find_map(|(file, root)| {
-        let (request, route) = routed(url_path_of(file, root)?)?;
-        let has_same_root = route.rules.files.as_ref()?.root.folder == root.folder;
-        // The name is taken as it is written, unless only its decoded form exists.
-        let is_meant = file.exists() || files.iter().all(|other| !other.exists());
-        (route.rules.is_internal && has_same_root && route.rewritten.is_none() && is_meant)
-            .then_some((request, route))
+    let roots: Vec<_> = task.site.roots().cloned().collect();
+    let places = event_loop::off_loop(move || Ok(places_of(&files, &roots))).await.ok()?;
+    places.into_iter().find_map(|(path, folder)| {
+        let (request, route) = routed(path)?;
+        let has_same_root = route.rules.files.as_ref()?.root.folder == folder;
+        (route.rules.is_internal && has_same_root && route.rewritten.is_none()).then_some((request, route))
     })
+}
+
+/// The URL paths that a file has under these roots, each with its root's folder. `spellings` are its name as written and
+/// as decoded, and one that does not exist counts only if neither does. It blocks while it reads the disk.
+fn places_of(spellings: &[PathBuf], roots: &[DocumentRoot]) -> Vec<(String, PathBuf)> {
+    let is_missing = spellings.iter().all(|file| !file.exists());
+    let files = spellings.iter().filter(|file| is_missing || file.exists());
+    files
+        .flat_map(|file| {
+            roots.iter().filter_map(move |root| Some((url_path_of(file, root)?, root.folder.clone())))
+        })
+        .collect()
 }
 
 /// The visitor's request as a read of this target.

@@ -169,7 +169,7 @@ impl Pipeline {
             return response;
         }
 
-        if forecourt_wire::hand_over::is_asked_in(&response.head.headers) {
+        if hand_over::is_for_us(&task, &response.head.headers) {
             let wait = OriginWait { micros: self.shared.clock.micros() - began, pool: route.rules.pool };
             return Response { wait: Some(wait), ..Box::pin(hand_over::follow(&task, response)).await };
         }
@@ -281,9 +281,8 @@ impl Pipeline {
             }
             Unrouted::Purge(asked) => purging::answer(self, request, *asked, client).await,
             Unrouted::Banned => {
-                let error =
-                    HttpError::new(403, Reason::Banned, "Your address has been banned from this server.");
-                self.refuse(request, error.with_header(name::CACHE_CONTROL, "no-store"))
+                let text = "Your address has been banned from this server.";
+                self.refuse(request, HttpError::new(403, Reason::Banned, text))
             }
             Unrouted::NeedsHttps => resolve::redirect_to_https(self, request),
             Unrouted::Preflight(allowed) => {

@@ -141,7 +141,7 @@ async fn exchange(
 fn adjust_head(task: &Task, head: &mut ResponseHead) {
     // `Alt-Svc` names the origin's own ports, which visitors are not meant to use.
     head.headers.remove(name::ALT_SVC);
-    if hand_over::is_asked_in(&head.headers) {
+    if super::hand_over::is_for_us(task, &head.headers) {
         // The status is about a body that we replace. Nothing in it may make us ask again, which could use up a download.
         head.status = Status::OK;
         head.headers.remove(name::ACCEPT_RANGES);

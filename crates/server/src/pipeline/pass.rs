@@ -4,9 +4,9 @@ use forecourt_cache::policy::{compression, tags};
 use forecourt_cache::{CacheStatus, Forward, Reason};
 use forecourt_runtime::Body;
 use forecourt_upstream::{Error, OriginResponse};
-use forecourt_wire::{AcceptEncoding, Coding, Method, Name, ResponseHead, Status, hand_over, name};
+use forecourt_wire::{AcceptEncoding, Coding, Method, Name, ResponseHead, Status, name};
 
-use super::{Task, learn, origin, pooling, record, standing};
+use super::{Task, hand_over, learn, origin, pooling, record, standing};
 use crate::compress;
 use crate::response::head::{Head, add_weak_etag, mark_coding, mark_not_modified};
 use crate::response::{Markup, Response};
@@ -60,8 +60,8 @@ pub fn to_client(
 ) -> Response {
     handle_cookies(task, &mut answer);
     let OriginResponse { mut head, mut body, tunnel, .. } = answer;
-    if hand_over::is_asked_in(&head.headers) {
-        head.headers.retain(|name, _| !tags::is_for_cache(name) || name == tags::COUNT);
+    if hand_over::is_for_us(task, &head.headers) {
+        remove_cache_fields(&mut head);
         return Response::new(head, Body::empty(), cache_status);
     }
     // The origin asks us to pass each piece on as it comes, which a compressor would at least make dearer.
