@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use forecourt_config::FileRules;
+use forecourt_runtime::{Budget, Charge};
 use forecourt_wire::Timestamp;
 
 use super::find::{self, Finder};
@@ -32,11 +33,26 @@ pub struct ListedEntry {
     /// `None` for a folder.
     pub length: Option<u64>,
     pub modified: Timestamp,
+    /// Pays for this entry, and for its row in the page.
+    _charge: Charge,
+}
+
+impl ListedEntry {
+    /// The most bytes that a name takes in the page. Escaping makes it up to 3 times as long in the link, and 6 in the text.
+    pub fn max_row_length(name: &[u8]) -> usize {
+        80 + 9 * name.len()
+    }
 }
 
 impl ListedFolder {
-    /// The entries by name with the folders first, and whether they are all. It blocks while it reads the disk.
-    pub fn entries(&self, rules: &FileRules, private: &[PathBuf]) -> io::Result<(Vec<ListedEntry>, bool)> {
+    /// The entries by name with the folders first, and whether they are all. It blocks while it reads the disk,
+    /// and fails with `OutOfMemory` if the budget has no room for them.
+    pub fn entries(
+        &self,
+        rules: &FileRules,
+        private: &[PathBuf],
+        budget: &Budget,
+    ) -> io::Result<(Vec<ListedEntry>, bool)> {
         let (finder, mut entries) = (Finder::new(rules, private), Vec::new());
         let mut names = std::fs::read_dir(&self.on_disk)?;
         for name in names.by_ref().take(MAX_LISTED) {
@@ -51,7 +67,12 @@ impl ListedFolder {
             }
             let modified = Timestamp((entry.metadata.mtime().max(0) as u64).saturating_mul(1000));
             let length = (!is_folder).then_some(entry.metadata.len());
-            entries.push(ListedEntry { name, real_name: entry.real_name, length, modified });
+            // The list grows by doubling, and sorting copies each name.
+            let held = 3 * size_of::<ListedEntry>() + 2 * name.capacity() + entry.real_name.capacity();
+            let _charge = budget
+                .try_charge(held + ListedEntry::max_row_length(&name))
+                .ok_or(io::ErrorKind::OutOfMemory)?;
+            entries.push(ListedEntry { name, real_name: entry.real_name, length, modified, _charge });
         }
         entries.sort_by_cached_key(|entry| (entry.length.is_some(), entry.name.to_ascii_lowercase()));
         Ok((entries, names.next().is_none()))

@@ -12,8 +12,8 @@ use crate::files::{ListedEntry, ListedFolder, MAX_LISTED};
 use crate::response::head::mark_coding;
 use crate::response::{Response, dated_head};
 
-/// The memory that is set aside while a folder is read.
-const READING_COST: usize = 512 << 10;
+/// The memory for reading a folder, and for the page without its rows. Each entry is charged as it is read.
+const READING_COST: usize = 128 << 10;
 const STYLE: &str = "body { font: 1rem/1.5 system-ui, sans-serif; margin: 2rem } \
     th { text-align: left } th, td { padding-right: 2rem } td:nth-child(2) { text-align: right }";
 
@@ -25,9 +25,14 @@ pub async fn answer(task: &Task<'_>, folder: &ListedFolder) -> Response {
         return task.refuse_for(&Fault::OutOfMemory);
     };
     let (own, may_compress) = (folder.clone(), rules.compress);
-    let read = event_loop::off_loop(move || own.entries(&rules, &shared.resources.private_paths)).await;
+    let read =
+        event_loop::off_loop(move || own.entries(&rules, &shared.resources.private_paths, &shared.budget))
+            .await;
     let (mut entries, is_complete) = match read {
         Ok(read) => read,
+        Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => {
+            return task.refuse_for(&Fault::OutOfMemory);
+        }
         Err(error) => return local::refuse_unreadable(task, &error),
     };
     // A name is left out if asking for it would only give 404.
@@ -37,7 +42,7 @@ pub async fn answer(task: &Task<'_>, folder: &ListedFolder) -> Response {
         let is_closed = |path: &[u8]| {
             task.site.is_internal(path, &input) || task.site.refusal_of(path, &input, false).is_some()
         };
-        !is_closed(&path) && !is_closed(&entry.real_name)
+        !is_closed(&path) && (entry.real_name == path || !is_closed(&entry.real_name))
     });
     let page = page(&url::normalise_path(task.request.path().as_bytes()), &entries, is_complete);
     charge.set(page.capacity());
@@ -65,6 +70,9 @@ fn page(path: &[u8], entries: &[ListedEntry], is_complete: bool) -> String {
          <meta name=\"color-scheme\" content=\"light dark\">\n<title>Index of {title}</title>\n<style>{STYLE}</style>\n\
          <h1>Index of {title}</h1>\n<table>\n<tr><th>Name<th>Bytes<th>Changed\n"
     );
+    page.reserve_exact(
+        256 + entries.iter().map(|entry| ListedEntry::max_row_length(&entry.name)).sum::<usize>(),
+    );
     if path != b"/" {
         page += "<tr><td><a href=\"../\">../</a><td><td>\n";
     }
@@ -82,6 +90,7 @@ fn page(path: &[u8], entries: &[ListedEntry], is_complete: bool) -> String {
             "<p>This folder has more than {MAX_LISTED} entries, and the others are not shown.</p>\n"
         );
     }
+    page.shrink_to_fit();
     page
 }
 
