@@ -93,7 +93,8 @@ def test_an_editors_page_reaches_nobody_else_however_they_logged_in(front, visit
         assert TOOLBAR not in visitor.cached(page).text
         again = visit(page)
         assert TOOLBAR in again.text
-        assert "fwd=bypass" in again.headers["Cache-Status"]
+        assert "private" in again.headers["Cache-Control"]
+        assert TOOLBAR not in visitor.get(page).text
     until(lambda: "__ac_password" in (front.root / "access.log").read_text(), "the access log")
     logs = [front.root / "access.log", front.root / "log", *(front.root / "var/logs").iterdir()]
     assert not [log for log in logs if "secret" in log.read_text()]
@@ -242,13 +243,14 @@ def test_without_zeo_visitors_get_cached_pages_and_editors_a_503(front, visitor)
     visitor.cached(page)
     visitor.cached(stale)
     front.run("purge", "--soft", stale)
-    visits = (lambda: visitor.get(page), lambda: editor.get(page))
+    form = f"{page}/@@sharing"
+    visits = (lambda: visitor.get(page), lambda: editor.get(form))
     with load(*visits) as (public, private):
         # The keeper would replace a dead one within a second, so first it only hangs.
         os.kill(front.workers("cms-zeo")[0]["pid"], signal.SIGSTOP)
         until(lambda: 503 in private, "a refusal")
         until(lambda: "its database is down" in front.run("status"), "the status")
-        refusal = editor.get(page)
+        refusal = editor.get(form)
         assert (refusal.status, "database" in refusal.text) == (503, True)
         assert visitor.get(stale).status == 200
         front.kill("cms-zeo")
@@ -384,6 +386,8 @@ def test_an_addon_comes_by_a_rolling_restart(visitor, tiles):
 
 def test_a_slow_tile_of_a_logged_in_page_is_rendered_once(front, visitor, tiles):
     page, editor = visitor.add("", "Document"), front.editor()
+    front.edit_file('cache.logged_in = "shared"', "")
+    front.run("reload")
 
     def rendering(target, headers=None):
         text = editor.get(f"{target}/@@tiled", headers).text
