@@ -113,7 +113,8 @@ class Replay:
 
     def _visit(self, visit: Visit, entrance: Entrance) -> Answer:
         browser = self._browsers[visit.person]
-        browser.entrance, browser.now = entrance, visit.second
+        # A sitting may reach into the next period, and a browser's clock must not go back.
+        browser.entrance, browser.now = entrance, max(browser.now, visit.second)
         page = browser.open(visit.path)
         if page.is_hit:
             self.hits.add(visit)
