@@ -33,8 +33,8 @@ need_wordpress() {
 # Unpacks Debian's MediaWiki, DokuWiki and fail2ban in target/debian, where each test finds a tree to copy. Installing
 # them would bring in a web server or change its configuration, and would start fail2ban.
 need_unpacked_packages() (
-    libraries=(php-cli php-intl php-mbstring php-sqlite3 php-geshi php-phpseclib libjs-jquery-cookie libjs-jquery-ui)
-    dpkg -s "${libraries[@]}" &>/dev/null || install_packages "${libraries[@]}"
+    needed=(php-cli php-intl php-mbstring php-sqlite3 php-geshi php-phpseclib libjs-jquery-cookie libjs-jquery-ui)
+    dpkg -s "${needed[@]}" &>/dev/null || install_packages "${needed[@]}"
     [[ -d $root/target/debian ]] && exit
     mkdir -p "$root/target"
     draft=$(mktemp -d "$root/target/debian.XXXXXX")
