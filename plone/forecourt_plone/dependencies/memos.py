@@ -10,13 +10,12 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-import transaction
-
 from .. import active_requests
 from . import facts, recording
 from .facts import Fact
 from .patching import Function, around
 from .recording import Dependencies, Piece, Recording
+from .transactions import is_writing
 
 _SUFFIX = ":forecourt"
 _MISSING = object()
@@ -36,7 +35,7 @@ class Memo:
     # The class whose stand-in made the piece. A stand-in uses nothing that was made for a person.
     rights: object = field(default_factory=lambda: _rights())
     # A piece that was made while writing may name an image scale that is never committed.
-    was_writing: bool = field(default_factory=lambda: bool(transaction.get()._resources))
+    was_writing: bool = field(default_factory=is_writing)
 
     @classmethod
     def of(cls, current: Recording, read: Dependencies, earlier: "Memo | None") -> "Memo":

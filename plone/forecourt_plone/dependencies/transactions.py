@@ -1,8 +1,15 @@
-"""Keeps notes on a transaction, so that they end with it."""
+"""Keeps notes on a transaction, so that they end with it, and tells whether it writes."""
 
 from typing import Any, TypeVar
 
+import transaction
+
 Notes = TypeVar("Notes", bound="PerTransaction")
+
+
+def is_writing(txn: Any = None) -> bool:
+    """Whether a transaction, by default the thread's, has a change or a mail to commit."""
+    return bool((txn or transaction.get())._resources)
 
 
 class PerTransaction:

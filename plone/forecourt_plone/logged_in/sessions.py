@@ -10,7 +10,6 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
-import transaction
 from Acquisition import aq_base
 from transaction.interfaces import TransientError
 from zope.component import provideHandler
@@ -20,6 +19,7 @@ from .. import active_requests, application, stock
 from ..dependencies import facts, recording
 from ..dependencies.facts import Fact
 from ..dependencies.patching import Function, around
+from ..dependencies.transactions import is_writing
 from ..responses import Environ
 from . import markers
 
@@ -136,7 +136,7 @@ def identify(database: Any, site_id: str, environ: Environ) -> Session | None:
     try:
         with recording.recorded(reads), application.opened(database, credentials) as app:
             session = _of_request(app, site_id, environ)
-            has_effects = transaction.get()._resources or app.REQUEST.response.cookies
+            has_effects = is_writing() or app.REQUEST.response.cookies
     except TransientError:
         raise
     except Exception:

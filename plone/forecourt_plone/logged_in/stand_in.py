@@ -24,6 +24,7 @@ from .. import active_requests
 from ..dependencies import recording
 from ..dependencies.patching import Function, around
 from ..dependencies.recording import Dependencies
+from ..dependencies.transactions import is_writing
 from .markers import Identity
 from .sessions import Rights
 
@@ -301,6 +302,6 @@ def _end_transaction(end: Function, txn: Any) -> Any:
     """Nothing that the stand-in does is committed, and neither is a mail that it sends."""
     if current() is None:
         return end(txn)
-    if txn._resources:
+    if is_writing(txn):
         recording.note(Dependencies(unstorable=[WRITES]))
     return Transaction.abort.__wrapped__(txn)

@@ -13,7 +13,6 @@ from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
-import transaction
 from AccessControl import getSecurityManager
 from zope.annotation.interfaces import IAnnotations
 from zope.component.hooks import getSite
@@ -27,6 +26,7 @@ from ..commits import Database
 from ..dependencies import recording
 from ..dependencies.patching import Function, around
 from ..dependencies.recording import Dependencies, Piece, Recording
+from ..dependencies.transactions import is_writing
 
 MAX_BYTES = 24_000_000
 # As long as the Plone profile keeps a page.
@@ -97,7 +97,7 @@ def kept(key: Hashable, make: Callable[[], Value], *, is_stock: bool = True) -> 
     current, active, site = recording.current(), active_requests.current(), getSite()
     if current is None or active is None or site is None or _demands("no-store"):
         return None
-    if active.has_written or transaction.get()._resources:
+    if active.has_written or is_writing():
         return None
     database: Database = site._p_jar.db()
     snapshot = site._p_jar._normal_storage._start
@@ -114,7 +114,7 @@ def kept(key: Hashable, make: Callable[[], Value], *, is_stock: bool = True) -> 
         or database.journal.has_purged(piece.tags, piece.snapshot, snapshot)
     ):
         value, read = _make(current, key, make, is_stock)
-        if transaction.get()._resources or read.unstorable:
+        if is_writing() or read.unstorable:
             return value
         tags = frozenset([database.tags.site, *map(database.tags.of, read.facts)])
         expires = min([time.time() + LIFETIME, *read.deadlines])
